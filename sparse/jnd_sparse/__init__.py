@@ -1,0 +1,1 @@
+"""The sparse engine of jnd: formats, products and row updates on plain JAX arrays."""
