@@ -1,0 +1,154 @@
+"""The JAX side of native kernels: calling one, and choosing between it and its portable twin."""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+from jax import lax
+
+from jnd_sparse.primitives import ad, batching, define_primitive, mlir
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_registering = threading.Lock()
+
+
+@functools.cache
+def _register(kernel: str, operands: Any, results: Any) -> str:
+    from jnd_sparse.cpu import cache  # This imports Numba, which is slow.
+
+    name, address = cache.load(kernel, operands, results)
+    capsule = jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(address))
+    jax.ffi.register_ffi_target(name, capsule, platform="cpu")
+    return name
+
+
+def _describe(leaf: Any) -> str:
+    return "int" if isinstance(leaf, int) else f"{leaf.dtype.name}:{leaf.ndim}"
+
+
+def _is_index(array: Any) -> bool:
+    return array.dtype in (np.int32, np.int64)
+
+
+def _as_words(array: jax.Array) -> jax.Array:
+    """Callers store indices as uint32. XLA copies for one bitcast, but cancels a pair of them."""
+    return lax.bitcast_convert_type(array, np.uint32) if _is_index(array) else array
+
+
+def call(
+    kernel: str,
+    results: Sequence[Any],
+    *operands: Any,
+    aliases: Mapping[int, int] | None = None,
+) -> tuple[Any, ...]:
+    """Run `kernel(pool, *operands, *results)`, from a function that `replaces` a twin.
+
+    `kernel` is "module:function", where ".module" lies in this package. An operand is an array,
+    a Python int or a tuple of operands. A result is a `jax.ShapeDtypeStruct` or a tuple of them,
+    and starts out holding any bits; one that nobody reads serves as scratch memory. `aliases`
+    maps the position of an operand array to that of the result which starts out as it.
+    The kernel is compiled for each mix of dtypes and ranks, and not for shapes or ints.
+    """
+    results = tuple(results)
+    with _registering:
+        target = _register(kernel, *jax.tree.map(_describe, (operands, results)))
+    leaves = jax.tree.leaves(operands)
+    arrays = [_as_words(leaf) for leaf in leaves if not isinstance(leaf, int)]
+    ints = [leaf for leaf in leaves if isinstance(leaf, int)]
+    wanted, tree = jax.tree.flatten(results)
+    outputs = jax.ffi.ffi_call(
+        target,
+        [jax.eval_shape(_as_words, result) for result in wanted],
+        input_output_aliases=dict(aliases or {}),
+    )(*arrays, **{f"int{i:02}": np.int64(value) for i, value in enumerate(ints)})
+    restored = [
+        lax.bitcast_convert_type(output, result.dtype) if _is_index(result) else output
+        for output, result in zip(outputs, wanted, strict=True)
+    ]
+    return tuple(jax.tree.unflatten(tree, restored))
+
+
+@dataclass(frozen=True)
+class _Flat:
+    """A function of pytrees and static options, as a hashable function of arrays."""
+
+    function: Callable[..., Any]
+    tree: Any
+    options: tuple[tuple[str, Any], ...]
+
+    def structured(self, *leaves: Any) -> Any:
+        return self.function(*jax.tree.unflatten(self.tree, leaves), **dict(self.options))
+
+    def __call__(self, *leaves: Any) -> list[Any]:
+        return jax.tree.leaves(self.structured(*leaves))
+
+    def __repr__(self) -> str:
+        return self.function.__name__
+
+
+@functools.lru_cache(maxsize=1024)
+def _trace(portable: _Flat, avals: tuple[Any, ...]) -> tuple[list[Any], Any]:
+    jaxpr, shapes = jax.make_jaxpr(portable.structured, return_shape=True)(*avals)
+    return jaxpr.out_avals, jax.tree.structure(shapes)
+
+
+def _lower(ctx: Any, *args: Any, native: _Flat, portable: _Flat) -> Any:
+    # An exported program may run in a process that has no kernels.
+    module = ctx.module_context
+    is_native = tuple(module.platforms) == ("cpu",) and not module.lowering_parameters.for_export
+    return mlir.lower_fun(native if is_native else portable)(ctx, *args)
+
+
+def _jvp(primals: Any, tangents: Any, *, native: _Flat, portable: _Flat) -> Any:
+    return jax.jvp(portable, tuple(primals), tuple(map(ad.instantiate_zeros, tangents)))
+
+
+def _batch(args: Any, axes: Any, *, native: _Flat, portable: _Flat) -> Any:
+    outputs = jax.vmap(portable, in_axes=tuple(axes))(*args)
+    return outputs, [0] * len(outputs)
+
+
+_choice_p = define_primitive(
+    "native_or_portable",
+    lambda *avals, native, portable: _trace(portable, avals)[0],
+    multiple_results=True,
+)
+mlir.register_lowering(_choice_p, _lower)
+ad.primitive_jvps[_choice_p] = _jvp
+batching.primitive_batchers[_choice_p] = _batch
+
+
+def has_native_type(array: Any) -> bool:
+    """Whether Numba knows the dtype of `array`."""
+    return array.dtype.kind in "biu" or array.dtype in (np.float32, np.float64)
+
+
+def replaces(portable: F, when: Callable[..., bool] | None = None) -> Callable[[F], F]:
+    """Let the decorated function, which may `call` kernels, stand in for `portable` on a CPU.
+
+    Both take pytrees of arrays by position and hashable options by keyword, and give results of
+    the same types. The twin serves other platforms, `jax.export`, `jvp` and `vmap`, dtypes that
+    Numba lacks, and arguments for which `when` is false.
+    """
+
+    def decorate(native: F) -> F:
+        @functools.wraps(native)
+        def choose(*args: Any, **options: Any) -> Any:
+            leaves, tree = jax.tree.flatten(args)
+            avals = tuple(map(jax.typeof, leaves))
+            if not all(map(has_native_type, avals)) or (when and not when(*args, **options)):
+                return portable(*args, **options)
+            static = tuple(sorted(options.items()))
+            twin = _Flat(portable, tree, static)
+            outputs = _choice_p.bind(*leaves, native=_Flat(native, tree, static), portable=twin)
+            return jax.tree.unflatten(_trace(twin, avals)[1], outputs)
+
+        return cast(F, choose)
+
+    return decorate
