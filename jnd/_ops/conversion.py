@@ -1,0 +1,95 @@
+"""Making arrays from other data, and changing their type or device."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jnd import _jax
+from jnd._arguments import from_host, holds_tracer, to_numpy
+from jnd._context import Context
+from jnd._core import ArrayLike, BaseArray, unwrap, wrap
+from jnd._dtypes import DTypeLike, as_dtype, fits_integer, is_float
+from jnd._errors import ArgumentError, DTypeError
+from jnd._failures import named_errors
+from jnd._memory import require_room
+from jnd._operator import internal_operator, operator
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+
+@operator
+def cast(data: ArrayLike, dtype: DTypeLike) -> NDArray:
+    """Convert to `dtype`. Floats are cut toward zero, and saturate at an integer type's limits."""
+    return wrap(unwrap(data).astype(as_dtype(dtype)))
+
+
+Cast = cast
+
+
+@internal_operator("copy")
+def copy(data: ArrayLike) -> NDArray:
+    """An equal array in memory of its own, which survives the donation of `data`."""
+    return wrap(jnp.copy(unwrap(data)))
+
+
+def placed(array: Any, ctx: Context | None) -> Any:
+    """`array` on the device `ctx`. A compiled program runs on one device, so there it stays."""
+    if ctx is None:
+        return array
+    if not isinstance(ctx, Context):
+        raise ArgumentError(f"ctx must be a context such as jnd.cpu(), not {ctx!r}.")
+    device = ctx.device
+    return jax.device_put(array, device) if _jax.is_eager() else array
+
+
+@named_errors("array")
+def array(source_array: Any, ctx: Context | None = None, dtype: DTypeLike | None = None) -> NDArray:
+    """Copy nested lists, a NumPy array or another array.
+
+    A jnd or JAX array keeps its dtype and storage. Anything else becomes float32 unless `dtype`
+    is given, and integers that float32 would round are refused.
+
+    >>> jnd.array([[1, 2], [3, 4]]).dtype
+    dtype('float32')
+    """
+    if isinstance(source_array, BaseArray | jax.Array):
+        result = copy(source_array) if dtype is None else cast(source_array, dtype)
+    elif holds_tracer(source_array):
+        result = cast(from_host(source_array, "source_array"), as_dtype(dtype))
+    else:
+        result = wrap(jax.device_put(host_values(source_array, dtype, "source_array")))
+    return placed(result, ctx)  # type: ignore[no-any-return]
+
+
+def host_values(source: Any, dtype: DTypeLike | None, name: str) -> np.ndarray[Any, Any]:
+    """A private copy of host data in `dtype`, in which no value is wrapped or lost."""
+    target = as_dtype(dtype)
+    if isinstance(source, np.ndarray):
+        require_room(source.shape, target)
+    values = to_numpy(source, name)
+    if values.dtype == target:
+        return values
+    with np.errstate(over="ignore", invalid="ignore"):
+        converted = values.astype(target)
+        if target.kind in "iu":
+            whole = np.trunc(values) if is_float(values.dtype) else values
+            _require_kept(fits_integer(whole, target), values, name, f"does not fit {target}.")
+        elif dtype is None and values.dtype.kind in "iu":
+            problem = 'would be rounded by the default float32. Pass dtype="int64".'
+            _require_kept(converted.astype(values.dtype) == values, values, name, problem)
+        elif dtype is None:
+            problem = 'is too large for the default float32. Pass dtype="float64".'
+            _require_kept(np.isinf(converted) == np.isinf(values), values, name, problem)
+    return converted
+
+
+def _require_kept(kept: Any, values: np.ndarray[Any, Any], name: str, problem: str) -> None:
+    if not np.all(kept):
+        at = np.unravel_index(np.argmin(kept), values.shape)
+        where = str([int(i) for i in at]) if at else ""
+        raise DTypeError(f"{name}{where} is {values[at]}, which {problem}")

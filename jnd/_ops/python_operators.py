@@ -1,0 +1,117 @@
+"""Python's operators where they mean what they mean in NumPy, and not what MXNet's do."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+
+from jnd._core import ArrayLike, Operand, unwrap, wrap
+from jnd._dtypes import common_dtype, floating, is_float, is_weak, promote
+from jnd._errors import DTypeError, ShapeError
+from jnd._operator import internal_operator
+from jnd._ops.arithmetic import Formula, compare, nonzero_divisor, operands
+from jnd._shapes import at_least_1d, broadcast_shape
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+
+def _bitwise(formula: Formula, lhs: Operand, rhs: Operand) -> NDArray:
+    dtype = common_dtype(lhs, rhs)
+    if is_float(dtype):
+        raise DTypeError(f"it needs bool or integers, not {dtype}. Compare first, as in x != 0.")
+    if dtype.kind != "b":
+        return wrap(formula(*operands(lhs, rhs)).astype(dtype))
+    broadcast_shape(lhs=unwrap(lhs).shape, rhs=unwrap(rhs).shape)
+    return wrap(formula(unwrap(lhs), unwrap(rhs)))
+
+
+@internal_operator("x / y")
+def true_divide(lhs: Operand, rhs: Operand) -> NDArray:
+    """The quotient, as floats."""
+    return wrap(jnp.divide(*operands(*(x if is_weak(x) else floating(x) for x in (lhs, rhs)))))
+
+
+@internal_operator("x // y")
+def floor_divide(lhs: Operand, rhs: Operand) -> NDArray:
+    """The quotient, rounded down."""
+    x, y = operands(lhs, rhs)
+    return wrap(jnp.where(y == 0, x / y, x // y) if is_float(x.dtype) else x // nonzero_divisor(y))
+
+
+@internal_operator("x % y")
+def remainder(lhs: Operand, rhs: Operand) -> NDArray:
+    """The remainder, with the sign of `rhs`."""
+    x, y = operands(lhs, rhs)
+    return wrap(x % nonzero_divisor(y))
+
+
+@internal_operator("~x")
+def invert(data: ArrayLike) -> NDArray:
+    """Every bit flipped."""
+    return _bitwise(lambda x, _: ~x, data, data)
+
+
+@internal_operator("x == y")
+def equal(lhs: Operand, rhs: Operand) -> NDArray:
+    """A mask of where `lhs == rhs`."""
+    return wrap(compare(jnp.equal, lhs, rhs))
+
+
+@internal_operator("x != y")
+def not_equal(lhs: Operand, rhs: Operand) -> NDArray:
+    """A mask of where `lhs != rhs`."""
+    return wrap(compare(jnp.not_equal, lhs, rhs))
+
+
+@internal_operator("x > y")
+def greater(lhs: Operand, rhs: Operand) -> NDArray:
+    """A mask of where `lhs > rhs`."""
+    return wrap(compare(jnp.greater, lhs, rhs))
+
+
+@internal_operator("x >= y")
+def greater_equal(lhs: Operand, rhs: Operand) -> NDArray:
+    """A mask of where `lhs >= rhs`."""
+    return wrap(compare(jnp.greater_equal, lhs, rhs))
+
+
+@internal_operator("x < y")
+def less(lhs: Operand, rhs: Operand) -> NDArray:
+    """A mask of where `lhs < rhs`."""
+    return wrap(compare(jnp.less, lhs, rhs))
+
+
+@internal_operator("x <= y")
+def less_equal(lhs: Operand, rhs: Operand) -> NDArray:
+    """A mask of where `lhs <= rhs`."""
+    return wrap(compare(jnp.less_equal, lhs, rhs))
+
+
+@internal_operator("x & y")
+def bitwise_and(lhs: Operand, rhs: Operand) -> NDArray:
+    """Bitwise and, which combines masks."""
+    return _bitwise(jnp.bitwise_and, lhs, rhs)
+
+
+@internal_operator("x | y")
+def bitwise_or(lhs: Operand, rhs: Operand) -> NDArray:
+    """Bitwise or, which combines masks."""
+    return _bitwise(jnp.bitwise_or, lhs, rhs)
+
+
+@internal_operator("x ^ y")
+def bitwise_xor(lhs: Operand, rhs: Operand) -> NDArray:
+    """Bitwise xor, which combines masks."""
+    return _bitwise(jnp.bitwise_xor, lhs, rhs)
+
+
+@internal_operator("x @ y")
+def matmul(lhs: ArrayLike, rhs: ArrayLike) -> NDArray:
+    """The matrix product, with leading axes broadcast."""
+    x, y = promote(lhs, rhs)
+    if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-min(y.ndim, 2)]:
+        raise ShapeError(f"the columns of lhs {x.shape} do not match the rows of rhs {y.shape}.")
+    broadcast_shape(lhs=x.shape[:-2], rhs=y.shape[:-2])
+    return wrap(at_least_1d(x @ y))

@@ -1,0 +1,183 @@
+"""`x[key]` and `x.at[key]`, with NumPy's meaning and every index checked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jnd import _jax
+from jnd._arguments import from_host, holds_tracer, to_numpy
+from jnd._core import ArrayLike, BaseArray, Operand, unwrap, wrap
+from jnd._dtypes import converted, is_float
+from jnd._errors import DTypeError, ShapeError
+from jnd._failures import named_errors
+from jnd._host import concrete
+from jnd._indices import checked_index
+from jnd._operator import internal_operator
+from jnd._shapes import at_least_1d, broadcast_shape
+from jnd._subscripts import POSITION, POSITIONS, Span, parse, require_mask_fits
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+Update = Literal["set", "add", "multiply", "min", "max"]
+
+# Indices are in range by now, but under `unchecked()` only clipping keeps them in the array.
+_IN_RANGE: dict[str, Any] = {"mode": "clip", "wrap_negative_indices": False}
+
+
+@named_errors("x[key]")
+def getitem(data: NDArray, key: Any) -> NDArray:
+    """`data[key]`. As in MXNet, a single element has shape (1,)."""
+    mask = _lone_mask(key)
+    if mask is not None and _jax.is_eager() and _on_one_cpu(data._value):
+        # Each count of selected elements would compile a program of its own.
+        require_mask_fits(mask, data.shape)
+        chosen = np.asarray(data)[concrete(mask, "the mask", "")]
+        return wrap(jax.device_put(chosen, data._value.sharding if data._value.committed else None))
+    layout, values = parse(key, data.shape)
+    return read(data, layout, *values)
+
+
+def _on_one_cpu(x: jax.Array) -> bool:
+    return [device.platform for device in x.sharding.device_set] == ["cpu"]
+
+
+class At:
+    """`x.at[key]`: each method gives a new array, and leaves `x` as it is."""
+
+    __slots__ = ("_data", "_key")
+
+    def __init__(self, data: NDArray, key: Any = ()) -> None:
+        self._data, self._key = data, key
+
+    def __getitem__(self, key: Any) -> At:
+        return At(self._data, key)
+
+    def get(self) -> NDArray:
+        """The same as `x[key]`."""
+        return self._data[self._key]
+
+    def set(self, values: Operand | Sequence[Any]) -> NDArray:
+        """Replace the elements at the key."""
+        return self._update("set", values)
+
+    def add(self, values: Operand | Sequence[Any]) -> NDArray:
+        """Add to the elements at the key, once for each time that it names them."""
+        return self._update("add", values)
+
+    def multiply(self, values: Operand | Sequence[Any]) -> NDArray:
+        """Multiply the elements at the key, once for each time that it names them."""
+        return self._update("multiply", values)
+
+    def min(self, values: Operand | Sequence[Any]) -> NDArray:
+        """Lower the elements at the key to at most `values`."""
+        return self._update("min", values)
+
+    def max(self, values: Operand | Sequence[Any]) -> NDArray:
+        """Raise the elements at the key to at least `values`."""
+        return self._update("max", values)
+
+    @named_errors("x.at[key]")
+    def _update(self, how: Update, values: Any) -> NDArray:
+        if isinstance(values, list | tuple):
+            # As an operator's argument, a list of floats would pass through float32.
+            values = (from_host if holds_tracer(values) else to_numpy)(values, "values")
+        mask = _lone_mask(self._key)
+        shape = getattr(values, "shape", ())
+        if mask is not None and math.prod(shape[::-1][self._data.ndim - mask.ndim :]) == 1:
+            return write_where(self._data, how, values, mask)
+        layout, indices = parse(self._key, self._data.shape)
+        return write(self._data, how, values, layout, *indices)
+
+
+def _lone_mask(key: Any) -> Any:
+    is_mask = isinstance(key, BaseArray | jax.Array | np.ndarray) and key.dtype == bool  # type: ignore[union-attr]
+    if not is_mask or not key.ndim:
+        return None
+    return key._dense() if isinstance(key, BaseArray) else key
+
+
+@internal_operator("x[key]")
+def read(data: ArrayLike, layout: Any, *indices: Operand) -> NDArray:
+    """The elements that a parsed key selects."""
+    x = unwrap(data)
+    window, _, key = _resolve(x, layout, indices)
+    chosen = _get(window, key)
+    return wrap(at_least_1d(chosen) if x.ndim else chosen)
+
+
+@internal_operator("x.at[key]")
+def write(data: ArrayLike, how: Update, values: Operand, layout: Any, *indices: Operand) -> NDArray:
+    """`data` with the elements that a parsed key selects updated."""
+    x = unwrap(data)
+    window, corner, key = _resolve(x, layout, indices)
+    target = jax.eval_shape(lambda: _get(window, key)).shape
+    window = getattr(window.at[key], how)(_fitted(x, how, values, target), **_IN_RANGE)
+    return wrap(window if corner is None else lax.dynamic_update_slice(x, window, corner))
+
+
+@internal_operator("x.at[key]")
+def write_where(data: ArrayLike, how: Update, values: Operand, mask: ArrayLike) -> NDArray:
+    """An update under a mask with the same values for each place, which needs no count of them."""
+    x, where = unwrap(data), unwrap(mask)
+    require_mask_fits(where, x.shape)
+    updated = getattr(x.at[...], how)(_fitted(x, how, values, x.shape[where.ndim :]))
+    return wrap(jnp.where(lax.expand_dims(where, range(where.ndim, x.ndim)), updated, x))
+
+
+def _get(x: jax.Array, key: tuple[Any, ...]) -> jax.Array:
+    return x.at[key].get(**_IN_RANGE)
+
+
+def _fitted(x: jax.Array, how: Update, values: Operand, target: tuple[int, ...]) -> jax.Array:
+    """`values` in the type of `x`, with a shape that broadcasts to `target`."""
+    if x.dtype == bool and how == "add":
+        raise DTypeError('a bool array cannot hold a sum. Convert it with astype("float32").')
+    if how == "set" and x.dtype.kind in "iu" and is_float(unwrap(values).dtype):
+        values = jnp.trunc(unwrap(values))  # As in NumPy and MXNet.
+    given = converted(values, x.dtype, "values")
+    spare = max(given.ndim - len(target), 0)
+    sizes = zip(reversed(given.shape), (*reversed(target), *[1] * spare), strict=False)
+    if any(size not in (1, wanted) for size, wanted in sizes):
+        raise ShapeError(f"values has shape {given.shape}, but the key selects shape {target}.")
+    return given.reshape(given.shape[spare:])
+
+
+def _resolve(
+    x: jax.Array, layout: Any, indices: Sequence[Operand]
+) -> tuple[jax.Array, list[Any] | None, tuple[Any, ...]]:
+    """The window of `x` that the moving slices select, its corner, and a JAX key into it."""
+    remaining = iter(indices)
+    starts: dict[int, Any] = {}
+    sizes = list(x.shape)
+    key: list[Any] = []
+    arrays: dict[str, tuple[int, ...]] = {}
+    axis = 0
+    for part in layout:
+        if part is None or part is Ellipsis:
+            key.append(part)
+            continue
+        if part == POSITION:
+            key.append(next(remaining))
+        elif part == POSITIONS:
+            key.append(checked_index(next(remaining), x.shape[axis], "index", axis))
+            arrays[f"the index for axis {axis}"] = key[-1].shape
+        else:
+            span: Span = part
+            if span.start is None:
+                starts[axis], sizes[axis] = next(remaining), span.length
+            key.append(span.as_slice())
+        axis += 1
+    if arrays:
+        broadcast_shape(**arrays)
+    if not starts:
+        return x, None, tuple(key)
+    corner = [starts.get(axis, 0) for axis in range(x.ndim)]
+    return lax.dynamic_slice(x, corner, sizes), corner, tuple(key)

@@ -1,0 +1,199 @@
+"""Running an operator once its static arguments are known: compiled, or under a transform."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+from jnd import _arguments, _jax, _jaxpr, _memory
+from jnd._checks import check_p, current_operator
+from jnd._context import Context
+from jnd._core import Key, is_array, stype_of
+from jnd._errors import CallError, StorageFallbackWarning, caller
+from jnd._lift import lift_jaxpr
+
+SCOPE_PREFIX = "jnd."
+MAX_PLANS = 256
+TRACED = object()
+
+
+class Declaration:
+    """An operator's body and sparse rule, and the plans that its calls have needed."""
+
+    def __init__(self, name: str, body: Callable[..., Any], compiled: bool) -> None:
+        self.name, self.body, self.compiled = name, body, compiled
+        self.rule: Callable[..., Any] | None = None
+        self.rule_is_compiled = True
+        self.plans: dict[tuple[Any, ...], Plan] = {}
+        self.positional: list[_arguments.Parameter] = []
+        self.named: dict[str, _arguments.Parameter] = {}
+        self.rest: _arguments.Parameter | None = None
+        self.draws = False
+
+    def prepare(self) -> None:
+        """Read the annotations. It waits for the first call, to keep `import jnd` quick."""
+        self.positional, self.named, self.rest = _arguments.parameters(self.body)
+        self.draws = "key" in self.named and self.named["key"].hint == Key
+
+    def parameter(self, slot: int | str) -> _arguments.Parameter:
+        """The parameter that a position or a keyword fills."""
+        if isinstance(slot, str):
+            if slot not in self.named:
+                known = ", ".join(self.named)
+                raise CallError(f"there is no parameter {slot!r}. It takes {known}.")
+            return self.named[slot]
+        if slot < len(self.positional):
+            return self.positional[slot]
+        if self.rest is None:
+            raise CallError(f"it takes at most {len(self.positional)} positional arguments.")
+        return self.rest
+
+    def plan(self, key: tuple[Any, ...]) -> Plan:
+        """Make and keep the plan for a key of (slot, kind, static value or TRACED) triples."""
+        if len(self.plans) >= MAX_PLANS:
+            self.plans.clear()
+        plan = self.plans[key] = Plan(self, key)
+        return plan
+
+
+class Plan:
+    """An operator with its static arguments fixed: a function of the traced ones."""
+
+    def __init__(self, op: Declaration, key: tuple[Any, ...]) -> None:
+        self.op = op
+        self.values = {
+            slot: value if value is TRACED else op.parameter(slot).static(value)
+            for slot, value in zip(key[::3], key[2::3], strict=True)
+        }
+        try:
+            self._bind([None] * len(self.values))
+        except TypeError as error:
+            raise CallError(f"{error}.") from None
+        self.is_sparse = any(isinstance(kind, str) for kind in jax.tree.leaves(key[1::3]))
+        self.compiled = op.rule_is_compiled if self.is_sparse and op.rule else op.compiled
+        # Compiled results so large that each call must look at the free memory, by input shapes.
+        self.large: dict[tuple[Any, ...], int] = {}
+        self.staged = jax.jit(_named(self.apply, op.name), inline=True)
+        self.lifted = jax.jit(_named(self._lift, op.name))
+        self.run: Callable[..., Any] = self._run if self.compiled else self.apply
+        for value in self.values.values():
+            if isinstance(value, Context):
+                self.run = functools.partial(_run_on, value.device, self.run)
+
+    def _bind(self, leaves: Any) -> inspect.BoundArguments:
+        remaining = iter(leaves)
+        given = {slot: next(remaining) if v is TRACED else v for slot, v in self.values.items()}
+        args = [value for slot, value in given.items() if isinstance(slot, int)]
+        kwargs = {slot: value for slot, value in given.items() if isinstance(slot, str)}
+        bound = _signature(self.op.body).bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound
+
+    def apply(self, *leaves: Any) -> Any:
+        """Run the body, or the sparse rule."""
+        with _running(self.op.name):
+            if self.is_sparse:
+                if self.op.rule:
+                    call = self._bind(leaves)
+                    result = self.op.rule(*call.args, **call.kwargs)
+                    if result is not NotImplemented:
+                        return result
+                leaves = _densified(self.op.name, leaves)
+            call = self._bind(leaves)
+            return self.op.body(*call.args, **call.kwargs)
+
+    def _lift(self, *leaves: Any) -> Any:
+        traced = self.staged.trace(*leaves)
+        size = _memory.byte_size(traced.out_info)
+        if size >= _memory.LARGE:
+            _memory.require_bytes(size, _result_name(traced.out_info), now=True)
+            self.large[_shapes(leaves)] = size
+        results, verdict = lift_jaxpr(traced.jaxpr, jax.tree.leaves(leaves))
+        return jax.tree.structure(traced.out_info).unflatten(results), verdict
+
+    def _run(self, *leaves: Any) -> Any:
+        if self.large and (size := self.large.get(_shapes(leaves))):
+            # Queued work still holds memory that it is about to give back.
+            jax.block_until_ready(leaves)
+            _memory.require_bytes(size, "the result", now=True)
+        result, verdict = self.lifted(*leaves)
+        if verdict is not None and (error := verdict.fault()):
+            raise error
+        return result
+
+    def stage(self, *leaves: Any) -> Any:
+        """Run under a transform, which takes over the checks."""
+        flat = jax.tree.leaves(leaves)
+        if self.is_sparse or not self.compiled or any(isinstance(x, int | float) for x in flat):
+            # Numbers stay constants, and a row-sparse gradient keeps its terms.
+            return self.apply(*leaves)
+        traced = self.staged.trace(*leaves)
+        if not _jaxpr.has_checks(traced.jaxpr):
+            return self.staged(*leaves)
+        # Inside a compiled call, a check could not raise its own class under an eager `grad`.
+        with _running(self.op.name):
+            results = _jaxpr.evaluate(traced.jaxpr, flat, _with_checks_here)
+        return jax.tree.structure(traced.out_info).unflatten(results)
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def _with_checks_here(eqn: _jax.JaxprEqn, inputs: list[Any]) -> list[Any]:
+    if eqn.primitive is check_p:
+        return _jax.bind(eqn, inputs, sites=tuple(site.here() for site in eqn.params["sites"]))
+    return _jax.bind(eqn, inputs)
+
+
+@contextlib.contextmanager
+def _running(name: str) -> Iterator[None]:
+    """Label what an operator traces, and keep float32 products true float32 on accelerators."""
+    token = current_operator.set(current_operator.get() or name)
+    precision = jax.config.jax_default_matmul_precision or "highest"
+    try:
+        with jax.named_scope(SCOPE_PREFIX + name), jax.default_matmul_precision(precision):
+            yield
+    finally:
+        current_operator.reset(token)
+
+
+def _named(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    def named(*leaves: Any) -> Any:
+        return function(*leaves)
+
+    named.__name__ = named.__qualname__ = name
+    return named
+
+
+def _run_on(device: Any, run: Callable[..., Any], *leaves: Any) -> Any:
+    with jax.default_device(device):
+        return jax.device_put(run(*leaves), device)
+
+
+def _shapes(leaves: Any) -> tuple[Any, ...]:
+    types = map(jax.typeof, jax.tree.leaves(leaves))
+    return tuple((x.shape, x.dtype) for x in types)
+
+
+def _result_name(results: Any) -> str:
+    largest = max(jax.tree.leaves(results), key=_memory.byte_size)
+    return f"a {largest.dtype} array of shape {largest.shape}"
+
+
+def _densified(name: str, leaves: Any) -> Any:
+    sparse = [x for x in jax.tree.leaves(leaves, is_array) if stype_of(x) != "default"]
+    dense = jax.tree.map(lambda x: x._dense() if is_array(x) else x, leaves, is_leaf=is_array)
+    stypes = " and ".join(sorted({x.stype for x in sparse}))
+    warnings.warn(
+        f"{name} has no rule for these {stypes} inputs, and computes on dense copies. "
+        'Call .tostype("default") first if that is what you want.',
+        StorageFallbackWarning,
+        stacklevel=caller()[1],
+    )
+    return dense

@@ -1,0 +1,2 @@
+"""MXNet's `contrib` operators."""
+
