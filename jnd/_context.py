@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -92,5 +92,7 @@ def current_context() -> Context:
 
 def waitall() -> None:
     """Wait until every queued computation has finished."""
-    jax.block_until_ready([x for x in jax.live_arrays() if not x.is_deleted()])
-    jax.effects_barrier()  # type: ignore[no-untyped-call]
+    for x in jax.live_arrays():
+        # An array that failed or was donated says so when it is read, and not to bystanders.
+        with suppress(RuntimeError):
+            x.block_until_ready()

@@ -36,6 +36,11 @@ def is_eager() -> bool:
     return _trace_state() == _EAGER
 
 
+def is_staging() -> bool:
+    """Whether work is being recorded to run later, as under `jit` but not an eager `grad`."""
+    return isinstance(jax.lax.neg(0), Tracer)
+
+
 def define_rules(
     primitive: Primitive, lowering: Callable[..., Any], batching_rule: Callable[..., Any]
 ) -> None:

@@ -12,7 +12,7 @@ import jax
 from jnd import _jaxpr, _memory
 from jnd._checks import Verdict
 from jnd._failures import reraise_explained
-from jnd._jax import is_eager
+from jnd._jax import is_eager, is_staging
 from jnd._lift import lift_jaxpr
 
 P = ParamSpec("P")
@@ -52,7 +52,7 @@ class Compiled(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if not is_eager():
-            return self._inner(*args, **kwargs)  # type: ignore[no-any-return]
+            return self._call_transformed(args, kwargs)  # type: ignore[no-any-return]
         result: R
         try:
             result, verdict = self._route(*args, **kwargs)
@@ -81,6 +81,14 @@ class Compiled(Generic[P, R]):
     def eval_shape(self, *args: Any, **kwargs: Any) -> Any:
         """The shapes and dtypes of the results, without running anything."""
         return self._jax.eval_shape(*args, **kwargs)
+
+    def _call_transformed(self, args: Any, kwargs: Any) -> Any:
+        if is_staging():
+            return self._inner(*args, **kwargs)
+        result, verdict = self._both(*args, **kwargs)
+        if verdict:
+            verdict.enforce()
+        return result
 
     def _verdict_first(self, *args: Any, **kwargs: Any) -> tuple[Any, Verdict | None]:
         _, verdict = self._verdict(*args, **kwargs)
