@@ -7,6 +7,7 @@ import jax as _jax_library
 
 from jnd import contrib as contrib
 from jnd import op as op
+from jnd import random as random
 from jnd import sparse as sparse
 from jnd._checks import unchecked as unchecked
 from jnd._context import Context as Context

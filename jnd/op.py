@@ -47,6 +47,9 @@ from jnd._ops.arithmetic import true_divide as true_divide
 from jnd._ops.conversion import Cast as Cast
 from jnd._ops.conversion import array as array
 from jnd._ops.conversion import cast as cast
+from jnd._ops.products import batch_dot as batch_dot
+from jnd._ops.products import dot as dot
+from jnd._ops.products import khatri_rao as khatri_rao
 from jnd._ops.reductions import mean as mean
 from jnd._ops.reductions import sum as sum
 from jnd._ops.reductions import sum_axis as sum_axis

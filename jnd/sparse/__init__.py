@@ -16,6 +16,7 @@ from jnd._ops.arithmetic import elemwise_mul as elemwise_mul
 from jnd._ops.arithmetic import elemwise_sub as elemwise_sub
 from jnd._ops.arithmetic import multiply as multiply
 from jnd._ops.arithmetic import subtract as subtract
+from jnd._ops.products import dot as dot
 from jnd._ops.reductions import mean as mean
 from jnd._ops.reductions import sum as sum
 from jnd.sparse._arrays import BaseSparseNDArray as BaseSparseNDArray

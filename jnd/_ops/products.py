@@ -1,0 +1,153 @@
+"""Products of dense arrays."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jnd._core import ArrayLike, StorageType, wrap
+from jnd._dtypes import FLOAT32, is_float, promote
+from jnd._errors import ShapeError, StorageError
+from jnd._operator import operator
+from jnd._shapes import at_least_1d, require_arrays, require_min_rank, require_rank
+from jnd_sparse.convert import dense_to_csr, dense_to_row_sparse
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+
+def _factors(*arrays: ArrayLike) -> list[jax.Array]:
+    """Arrays in one type. Products of small integers would wrap at once, so they become int32."""
+    factors = promote(*arrays)
+    if not is_float(factors[0].dtype) and factors[0].dtype.itemsize < 4:
+        return [x.astype(np.int32) for x in factors]
+    return factors
+
+
+def _contract(x: jax.Array, y: jax.Array, axes: tuple[int, int], batch_rank: int = 0) -> jax.Array:
+    batch = tuple(range(batch_rank))
+    sums = FLOAT32 if x.dtype.itemsize < 4 else x.dtype
+    dimensions = (((axes[0],), (axes[1],)), (batch, batch))
+    return lax.dot_general(x, y, dimensions, preferred_element_type=sums).astype(x.dtype)
+
+
+def summed_axes(
+    lhs: tuple[int, ...],
+    rhs: tuple[int, ...],
+    transpose_a: bool,
+    transpose_b: bool,
+    batch_rank: int = 0,
+    names: tuple[str, str] = ("lhs", "rhs"),
+) -> tuple[int, int]:
+    """The axis that a product sums over in each of two shapes. Their sizes must match."""
+
+    def axes(flip_a: bool, flip_b: bool) -> tuple[int, int]:
+        return batch_rank if flip_a else len(lhs) - 1, len(rhs) - 1 if flip_b else batch_rank
+
+    def match(flip_a: bool, flip_b: bool) -> bool:
+        a, b = axes(flip_a, flip_b)
+        return lhs[a] == rhs[b]
+
+    a, b = axes(transpose_a, transpose_b)
+    if lhs[a] == rhs[b]:
+        return a, b
+    hint = ""
+    if match(transpose_a, not transpose_b):
+        hint = f" Did you mean transpose_b={not transpose_b}?"
+    elif match(not transpose_a, transpose_b):
+        hint = f" Did you mean transpose_a={not transpose_a}?"
+    raise ShapeError(
+        f"{names[0]} {lhs} has {lhs[a]} {'rows' if transpose_a else 'columns'} but "
+        f"{names[1]} {rhs} has {rhs[b]} {'columns' if transpose_b else 'rows'}.{hint}"
+    )
+
+
+def require_same_batch(**matrices: jax.Array) -> None:
+    """The named arrays are stacks of matrices, with the same leading axes."""
+    for name, x in matrices.items():
+        require_min_rank(x, name, 2)
+    if len({x.shape[:-2] for x in matrices.values()}) > 1:
+        named = " and ".join(f"{name} {x.shape}" for name, x in matrices.items())
+        raise ShapeError(f"{named} must agree on all axes but the two of each matrix.")
+
+
+def batched_product(
+    x: jax.Array, y: jax.Array, transpose_a: bool, transpose_b: bool, names: tuple[str, str]
+) -> jax.Array:
+    """The products of the matrices on the last two axes of two arrays of one type."""
+    require_same_batch(**{names[0]: x, names[1]: y})
+    axes = summed_axes(x.shape, y.shape, transpose_a, transpose_b, x.ndim - 2, names)
+    return _contract(x, y, axes, x.ndim - 2)
+
+
+def _stored_as(product: jax.Array, stype: StorageType | None) -> NDArray:
+    if stype == "row_sparse":
+        return wrap(dense_to_row_sparse(product, len(product))[0])
+    if stype == "csr":
+        if product.ndim != 2:
+            raise StorageError(
+                f'forward_stype="csr" needs a result with 2 axes, not shape {product.shape}.'
+            )
+        return wrap(dense_to_csr(product, product.size)[0])
+    return wrap(product)
+
+
+@operator
+def dot(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    forward_stype: StorageType | None = None,
+) -> NDArray:
+    """Sum products over the last axis of `lhs` and the first of `rhs`.
+
+    `transpose_a` sums over the first axis of `lhs`, and `transpose_b` over the last of `rhs`.
+    Two vectors give shape (1,). `forward_stype` chooses the storage of the result.
+
+    >>> jnd.dot(jnd.array([[1, 2], [3, 4]]), jnd.array([1, 1])).asnumpy()
+    array([3., 7.], dtype=float32)
+    """
+    x, y = _factors(lhs, rhs)
+    require_min_rank(x, "lhs", 1)
+    require_min_rank(y, "rhs", 1)
+    product = _contract(x, y, summed_axes(x.shape, y.shape, transpose_a, transpose_b))
+    return _stored_as(at_least_1d(product), forward_stype)
+
+
+@operator
+def batch_dot(
+    lhs: ArrayLike,
+    rhs: ArrayLike,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    forward_stype: StorageType | None = None,
+) -> NDArray:
+    """Multiply the matrices on the last two axes. The leading axes must be equal."""
+    x, y = _factors(lhs, rhs)
+    product = batched_product(x, y, transpose_a, transpose_b, ("lhs", "rhs"))
+    return _stored_as(product, forward_stype)
+
+
+@operator
+def khatri_rao(*args: ArrayLike, num_args: int | None = None) -> NDArray:
+    """The Kronecker product of matrices, column by column."""
+    require_arrays(args, num_args)
+    matrices = _factors(*args)
+    for i, x in enumerate(matrices):
+        require_rank(x, f"args[{i}]", 2)
+        if x.shape[1] != matrices[0].shape[1]:
+            raise ShapeError(
+                f"args[0] {matrices[0].shape} and args[{i}] {x.shape} must have the same "
+                "number of columns."
+            )
+
+    def pair(x: jax.Array, y: jax.Array) -> jax.Array:
+        return jnp.reshape(x[:, None] * y, (len(x) * len(y), x.shape[1]))
+
+    return wrap(functools.reduce(pair, matrices))
