@@ -8,10 +8,12 @@ indices included, so kernels skip it and portable code reads through the `live_*
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 MIN_CAPACITY = 16
 
@@ -19,6 +21,18 @@ MIN_CAPACITY = 16
 def index_dtype(largest: int) -> np.dtype[np.signedinteger]:
     """The narrowest index type that holds `largest`."""
     return np.dtype(np.int32 if largest <= np.iinfo(np.int32).max else np.int64)
+
+
+def sum_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """The type in which values are added up: float32 for narrower floats."""
+    is_narrow = jnp.issubdtype(dtype, jnp.floating) and np.dtype(dtype).itemsize < 4
+    return np.dtype(np.float32 if is_narrow else dtype)
+
+
+def entry_rows(indptr: jax.Array, capacity: int) -> jax.Array:
+    """The row that each entry lies in. For padding it is the number of rows."""
+    ends = jnp.zeros(capacity, index_dtype(indptr.size)).at[indptr[1:]].add(1, mode="drop")
+    return jnp.cumsum(ends, dtype=ends.dtype)
 
 
 def round_capacity(entries: int) -> int:

@@ -10,7 +10,7 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-__all__ = ["ad", "batching", "define_primitive", "mlir"]
+__all__ = ["ad", "batching", "define_primitive", "mlir", "result_like", "vary_alike"]
 
 
 def define_primitive(
@@ -31,3 +31,19 @@ def define_primitive(
     primitive.def_impl(run)
     primitive.def_abstract_eval(abstract_eval)
     return primitive
+
+
+def vary_alike(*arrays: jax.Array) -> list[jax.Array]:
+    """Inside `shard_map`, mark each array as varying over every mesh axis that one of them does."""
+    varying = [jax.typeof(array).manual_axis_type.varying for array in arrays]
+    axes = frozenset().union(*varying)
+    return [
+        jax.lax.pcast(array, tuple(axes - own), to="varying") if axes - own else array
+        for array, own in zip(arrays, varying, strict=True)
+    ]
+
+
+def result_like(operand: Any, shape: tuple[int, ...]) -> Any:
+    """The type of an unsharded result of `shape`, on the mesh and of the dtype of `operand`."""
+    sharding = operand.sharding.update(spec=jax.P(*[None] * len(shape)))
+    return operand.update(shape=shape, sharding=sharding, weak_type=False)

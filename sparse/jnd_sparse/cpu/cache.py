@@ -34,7 +34,8 @@ def _fingerprint(module: str) -> str:
     """A digest of the sources, compilers, settings and CPU that shape `module`'s kernels."""
     spec = importlib.util.find_spec(module, __package__)
     assert spec and spec.origin, f"there is no kernel module {module}"
-    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(spec.origin)]
+    here = Path(__file__).parent
+    sources = [*sorted(here.glob("*.py")), here.parent / "rules.py", Path(spec.origin)]
     facts = (
         [source.read_bytes() for source in sources],
         (sys.version, numba.__version__, llvmlite.__version__),

@@ -15,6 +15,8 @@ from jnd_sparse.primitives import ad, batching, define_primitive, mlir
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+FLOATS = (np.float32, np.float64)
+
 _registering = threading.Lock()
 
 
@@ -126,7 +128,12 @@ batching.primitive_batchers[_choice_p] = _batch
 
 def has_native_type(array: Any) -> bool:
     """Whether Numba knows the dtype of `array`."""
-    return array.dtype.kind in "biu" or array.dtype in (np.float32, np.float64)
+    return array.dtype.kind in "biu" or array.dtype in FLOATS
+
+
+def are_filled_floats(*arrays: Any) -> bool:
+    """Whether `arrays` share one of the `FLOATS` and none of them is empty."""
+    return all(array.size and array.dtype == arrays[0].dtype in FLOATS for array in arrays)
 
 
 def replaces(portable: F, when: Callable[..., bool] | None = None) -> Callable[[F], F]:

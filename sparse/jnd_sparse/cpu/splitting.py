@@ -1,0 +1,55 @@
+"""Cutting sparse work into even parts. Corrupt structure gives uneven parts, never wild ones."""
+
+from typing import Any
+
+import numpy as np
+
+from jnd_sparse.cpu.lowlevel import jit
+
+SAMPLES = 1024
+
+
+@jit
+def entry_at(indptr: Any, row: int, capacity: int) -> Any:
+    """`indptr[row]`, held inside the storage."""
+    return min(max(indptr[row], 0), capacity)
+
+
+@jit
+def row_boundary(indptr: Any, rows: int, row_cost: int, part: int, parts: int) -> int:
+    """The first row of a part. An entry costs 1, and a row `row_cost`."""
+    if part == parts:
+        return rows
+    target = (indptr[rows] + rows * row_cost) // parts * part
+    low, high = 0, rows if part else 0
+    while low < high:
+        middle = (low + high) // 2
+        if indptr[middle] + middle * row_cost < target:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@jit
+def id_boundaries(ids: Any, limit: int, parts: int) -> Any:
+    """`parts + 1` rising values from 0 to `limit`, with about as many `ids` between each pair."""
+    bounds = np.empty(parts + 1, np.int64)
+    bounds[0], bounds[parts] = 0, limit
+    sample = np.empty(min(SAMPLES, ids.size) if parts > 1 else 0, np.int64)
+    for i in range(sample.size):
+        # Golden-ratio steps do not fall in with any period that the rows may have.
+        sample[i] = ids[int(i * 0.6180339887498949 % 1 * ids.size)]
+    for part in range(1, parts):
+        low, high = bounds[part - 1], limit
+        while low < high:
+            middle = low + (high - low) // 2
+            below = 0
+            for i in range(sample.size):
+                below += sample[i] < middle
+            if below * parts < sample.size * part:
+                low = middle + 1
+            else:
+                high = middle
+        bounds[part] = low
+    return bounds

@@ -1,0 +1,167 @@
+"""Products of a CSR matrix and dense matrices.
+
+The plain, transposed and sampled products are each other's derivatives, so they differentiate to
+any order. An absent entry is no term at all: it does not turn an infinity opposite it into NaN.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jnd_sparse.cpu import dispatch
+from jnd_sparse.formats import CSR, entry_rows, sum_dtype
+from jnd_sparse.primitives import ad, batching, define_primitive, mlir, result_like, vary_alike
+
+
+def matmul(a: CSR, b: jax.Array, *, transpose: bool = False) -> jax.Array:
+    """`a @ b`, or `a.T @ b`, for a 2-D `b` of the same dtype."""
+    operands = vary_alike(a.data, a.indices, a.indptr, b)
+    result: jax.Array = matmul_p.bind(*operands, shape=tuple(a.shape), transpose=transpose)
+    return result
+
+
+def sampled_matmul(pattern: CSR, left: jax.Array, right: jax.Array) -> jax.Array:
+    """The values of `left @ right.T` at the entries of `pattern`, and zeros for its padding."""
+    operands = vary_alike(left, pattern.indices, pattern.indptr, right)
+    result: jax.Array = sampled_matmul_p.bind(*operands, shape=tuple(pattern.shape))
+    return result
+
+
+def _take_rows(array: jax.Array, rows: jax.Array) -> jax.Array:
+    return array.at[rows].get(mode="clip").astype(sum_dtype(array.dtype))
+
+
+def portable_matmul(a: CSR, b: jax.Array, *, transpose: bool = False) -> jax.Array:
+    """`matmul` for any platform and dtype."""
+    height = a.shape[transpose]
+    rows = entry_rows(a.indptr, a.capacity)
+    sources, targets = (rows, a.indices) if transpose else (a.indices, rows)
+    out = jnp.zeros((height, b.shape[1]), sum_dtype(b.dtype))
+    if a.capacity and b.size and height:
+        terms = a.data.astype(out.dtype)[:, None] * _take_rows(b, sources)
+        out = out.at[jnp.where(a.live(), targets, height)].add(terms, mode="drop")
+    return out.astype(b.dtype)
+
+
+def portable_sampled_matmul(pattern: CSR, left: jax.Array, right: jax.Array) -> jax.Array:
+    """`sampled_matmul` for any platform and dtype."""
+    if not (pattern.capacity and left.size and right.size):
+        return jnp.zeros(pattern.capacity, left.dtype)
+    rows = entry_rows(pattern.indptr, pattern.capacity)
+    sums = (_take_rows(left, rows) * _take_rows(right, pattern.indices)).sum(axis=1)
+    return jnp.where(pattern.live(), sums, 0).astype(left.dtype)
+
+
+def _suits_kernel(a: CSR, *dense: jax.Array, **_: Any) -> bool:
+    return all(a.shape) and dispatch.are_filled_floats(a.data, *dense)
+
+
+@dispatch.replaces(portable_matmul, when=_suits_kernel)
+def _matmul(a: CSR, b: jax.Array, *, transpose: bool = False) -> Any:
+    out = jax.ShapeDtypeStruct((a.shape[transpose], b.shape[1]), b.dtype)
+    kernel = ".products:transposed_matmul" if transpose else ".products:matmul"
+    return dispatch.call(kernel, [out], (a.data, a.indices, a.indptr), b)[0]
+
+
+@dispatch.replaces(portable_sampled_matmul, when=_suits_kernel)
+def _sampled_matmul(pattern: CSR, left: jax.Array, right: jax.Array) -> Any:
+    out = jax.ShapeDtypeStruct((pattern.capacity,), left.dtype)
+    structure = pattern.indices, pattern.indptr
+    return dispatch.call(".products:sampled_matmul", [out], structure, left, right)[0]
+
+
+def _require_fit(indices: Any, indptr: Any, shape: Any, *operands: tuple[Any, Any]) -> None:
+    """Kernels trust static shapes, so each operand must have the shape that is paired with it."""
+    expected = [(indices, (indices.size,)), (indptr, (shape[0] + 1,)), *operands]
+    if any(x.shape != wanted for x, wanted in expected) or len({x.dtype for x, _ in operands}) > 1:
+        found = ", ".join(x.str_short() for x, _ in expected)
+        raise TypeError(f"a product with a CSR matrix of shape {shape} cannot take {found}")
+
+
+def _matmul_type(
+    data: Any, indices: Any, indptr: Any, b: Any, *, shape: Any, transpose: bool
+) -> Any:
+    width = b.shape[-1]
+    _require_fit(indices, indptr, shape, (data, indices.shape), (b, (shape[not transpose], width)))
+    return result_like(b, (shape[transpose], width))
+
+
+def _sampled_type(left: Any, indices: Any, indptr: Any, right: Any, *, shape: Any) -> Any:
+    width = left.shape[-1]
+    _require_fit(indices, indptr, shape, (left, (shape[0], width)), (right, (shape[1], width)))
+    return result_like(left, indices.shape)
+
+
+def _lower_matmul(
+    data: Any, indices: Any, indptr: Any, b: Any, *, shape: Any, transpose: bool
+) -> Any:
+    return _matmul(CSR(data, indices, indptr, shape), b, transpose=transpose)
+
+
+def _lower_sampled(left: Any, indices: Any, indptr: Any, right: Any, *, shape: Any) -> Any:
+    unused = jnp.zeros(indices.shape, left.dtype)
+    return _sampled_matmul(CSR(unused, indices, indptr, shape), left, right)
+
+
+def _transpose_matmul(
+    cotangent: Any, data: Any, indices: Any, indptr: Any, b: Any, *, shape: Any, transpose: bool
+) -> list[Any]:
+    cotangent = ad.instantiate_zeros(cotangent)
+    if ad.is_undefined_primal(b):
+        b = matmul_p.bind(data, indices, indptr, cotangent, shape=shape, transpose=not transpose)
+        return [None, None, None, b]
+    left, right = (b, cotangent) if transpose else (cotangent, b)
+    return [sampled_matmul_p.bind(left, indices, indptr, right, shape=shape), None, None, None]
+
+
+def _transpose_sampled(
+    cotangent: Any, left: Any, indices: Any, indptr: Any, right: Any, *, shape: Any
+) -> list[Any]:
+    product = partial(matmul_p.bind, ad.instantiate_zeros(cotangent), indices, indptr, shape=shape)
+    if ad.is_undefined_primal(left):
+        return [product(right, transpose=False), None, None, None]
+    return [None, None, None, product(left, transpose=True)]
+
+
+def _batch_in_turn(primitive: Any, args: Any, axes: Any, **params: Any) -> tuple[Any, int]:
+    mapped = {i: jnp.moveaxis(args[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+
+    def one(slices: dict[int, Any]) -> Any:
+        return primitive.bind(*(slices.get(i, arg) for i, arg in enumerate(args)), **params)
+
+    return lax.map(one, mapped), 0
+
+
+def _batch_matmul(args: Any, axes: Any, **params: Any) -> tuple[Any, int]:
+    if any(axis is not None for axis in axes[:3]):
+        return _batch_in_turn(matmul_p, args, axes, **params)
+    b = jnp.moveaxis(args[3], axes[3], 1)
+    height, batch, width = b.shape
+    wide = matmul_p.bind(*args[:3], b.reshape(height, batch * width), **params)
+    return wide.reshape(len(wide), batch, width), 1
+
+
+def _bilinear(name: str, result_type: Any, lower: Any, transpose: Any) -> Any:
+    """A primitive of `(x, indices, indptr, y)` that is linear in `x` and in `y`."""
+    primitive = define_primitive(name, result_type)
+    ad.defjvp(
+        primitive,
+        lambda dx, x, *rest, **params: primitive.bind(dx, *rest, **params),
+        None,
+        None,
+        lambda dy, *args, **params: primitive.bind(*args[:3], dy, **params),
+    )
+    ad.primitive_transposes[primitive] = transpose
+    mlir.register_lowering(primitive, mlir.lower_fun(lower, multiple_results=False))
+    return primitive
+
+
+matmul_p = _bilinear("csr_matmul", _matmul_type, _lower_matmul, _transpose_matmul)
+sampled_matmul_p = _bilinear(
+    "csr_sampled_matmul", _sampled_type, _lower_sampled, _transpose_sampled
+)
+batching.primitive_batchers[matmul_p] = _batch_matmul
+batching.primitive_batchers[sampled_matmul_p] = partial(_batch_in_turn, sampled_matmul_p)

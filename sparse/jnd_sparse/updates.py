@@ -1,0 +1,116 @@
+"""Optimizer steps on dense tables, from dense or row-sparse gradients."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jnd_sparse import products, rows
+from jnd_sparse.cpu import dispatch
+from jnd_sparse.formats import CSR, RowSparse, RowTerms, index_dtype, sum_dtype
+from jnd_sparse.rules import ADAGRAD, ADAM, FTRL, GROUP_ADAGRAD, MOMENTUM, SGD, Rule
+
+__all__ = ["ADAGRAD", "ADAM", "FTRL", "GROUP_ADAGRAD", "MOMENTUM", "SGD", "Rule", "apply"]
+
+Tables = tuple[jax.Array, ...]
+
+
+def apply(
+    rule: Rule, tables: Sequence[jax.Array], grad: jax.Array | RowSparse | RowTerms, **hyper: Any
+) -> Tables:
+    """One step of `rule` on `tables`, which are the weight and then its states.
+
+    A sparse gradient changes only the rows that it names, in place where the tables are donated.
+    `hyper` takes `lr` and any of `rule.defaults`, as numbers or traced scalars. Tables keep their
+    dtypes; 16-bit ones are updated in float32.
+    """
+    tables = tuple(tables)
+    _require_fit(rule, tables, grad, hyper)
+    dtype = sum_dtype(tables[0].dtype)
+    hyper = {**rule.defaults, **hyper}
+    packed = jnp.stack([jnp.asarray(hyper[name], dtype).reshape(()) for name in rule.hyper_names])
+    if not isinstance(grad, RowSparse | RowTerms):
+        return _step(rule, packed, tables, grad)
+    matrix: CSR | None = None
+    if isinstance(grad, RowTerms):
+        values, (ids, count, matrix) = grad.values, rows.group(grad, dtype)
+    else:
+        values, ids, count = grad.data, grad.indices, grad.count
+    if not (tables[0].size and ids.size):
+        return tables
+    flat = tuple(map(rows.as_matrix, tables))
+    values = rows.as_matrix(values).astype(dtype)
+    new = _update_rows(flat, packed, ids, count, matrix, values, rule=rule)
+    return tuple(table.reshape(old.shape) for table, old in zip(new, tables, strict=True))
+
+
+def _require_fit(rule: Rule, tables: Tables, grad: Any, hyper: dict[str, Any]) -> None:
+    """Kernels trust static shapes."""
+    if "lr" not in hyper or not hyper.keys() <= set(rule.hyper_names):
+        raise TypeError(f"{rule.name} needs lr and takes {rule.hyper_names}, not {tuple(hyper)}")
+    shape = tuple(grad.shape)
+    expected = [shape, *[(*shape[:1], 1) if rule.row_mean else shape] * rule.states]
+    found = [table.shape for table in tables]
+    if isinstance(grad, RowSparse):
+        expected += [(grad.indices.size, *shape[1:]), ()]
+        found += [grad.data.shape, jnp.shape(grad.count)]
+    if found != expected:
+        raise TypeError(f"{rule.name} needs arrays of shapes {expected}, not {found}")
+
+
+def _step(rule: Rule, hyper: jax.Array, tables: Tables, grad: jax.Array) -> Tables:
+    h = SimpleNamespace(**dict(zip(rule.hyper_names, hyper, strict=True)))
+    arrays = [array.astype(hyper.dtype) for array in (grad, *tables)]
+    if rule.row_mean:
+        arrays = [rows.as_matrix(array) for array in arrays]
+        arrays.append(rule.row_mean(jnp, h, arrays[0]).mean(axis=1, keepdims=True))
+    pairs = zip(rule.step(jnp, h, *arrays), tables, strict=True)
+    return tuple(new.astype(old.dtype).reshape(old.shape) for new, old in pairs)
+
+
+def portable_update_rows(
+    tables: Tables,
+    hyper: jax.Array,
+    ids: jax.Array,
+    count: jax.Array,
+    matrix: CSR | None,
+    values: jax.Array,
+    *,
+    rule: Rule,
+) -> Tables:
+    """Update rows `ids[:count]` from `matrix @ values`, or from `values`, on any platform."""
+    live = (jnp.arange(ids.size, dtype=count.dtype) < count) & (ids >= 0)
+    ids = jnp.where(live, ids, len(tables[0]))
+    grad = values if matrix is None else products.matmul(matrix, values)
+    # Padding may hold NaN, which would reach the derivatives of the hyper-parameters.
+    grad = jnp.where(live[:, None], grad, 1)
+    old = tuple(table.at[ids].get(mode="fill", fill_value=1) for table in tables)
+    pairs = zip(tables, _step(rule, hyper, old, grad), strict=True)
+    return tuple(table.at[ids].set(new, mode="drop") for table, new in pairs)
+
+
+def _suits_kernel(tables: Tables, *rest: Any, rule: Rule) -> bool:
+    return dispatch.are_filled_floats(*tables, rest[-1])
+
+
+@dispatch.replaces(portable_update_rows, when=_suits_kernel)
+def _update_rows(
+    tables: Tables,
+    hyper: jax.Array,
+    ids: jax.Array,
+    count: jax.Array,
+    matrix: CSR | None,
+    values: jax.Array,
+    *,
+    rule: Rule,
+) -> Tables:
+    if matrix is None:
+        nothing = jnp.zeros(0, index_dtype(0))
+        matrix = CSR(jnp.zeros(0, values.dtype), nothing, nothing, ())
+    results = [tuple(jax.ShapeDtypeStruct(table.shape, table.dtype) for table in tables)]
+    operands = tables, hyper, ids, count, (matrix.data, matrix.indices, matrix.indptr), values
+    in_place = {i: i for i in range(len(tables))}
+    new: Tables = dispatch.call(f".updates:{rule.name}", results, *operands, aliases=in_place)[0]
+    return new
