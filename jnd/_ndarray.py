@@ -336,7 +336,10 @@ class NDArray(BaseArray):
 
     # Operators, as methods.
 
+    log_softmax = op.log_softmax
     mean = op.mean
+    softmax = op.softmax
+    softmin = op.softmin
     sum = op.sum
 
 

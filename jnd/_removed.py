@@ -13,8 +13,6 @@ ADVICE = {
     "Custom": "write a Python function of arrays, and give it a gradient with jax.custom_vjp.",
     "CachedOp": "compile a Python function with jnd.jit.",
     "BatchNorm_v1": "use jnd.BatchNorm.",
-    "Convolution_v1": "use jnd.Convolution.",
-    "Pooling_v1": "use jnd.Pooling.",
     "imdecode": "decode the image with Pillow or OpenCV, and pass the result to jnd.array.",
     "onehot_encode": f"{_IN_PLACE} Use jnd.one_hot.",
     "reset_arrays": f"{_IN_PLACE} Use jnd.zeros_like.",

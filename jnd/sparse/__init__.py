@@ -16,6 +16,11 @@ from jnd._ops.arithmetic import elemwise_mul as elemwise_mul
 from jnd._ops.arithmetic import elemwise_sub as elemwise_sub
 from jnd._ops.arithmetic import multiply as multiply
 from jnd._ops.arithmetic import subtract as subtract
+from jnd._ops.nn.linear import FullyConnected as FullyConnected
+from jnd._ops.nn.losses import LinearRegressionOutput as LinearRegressionOutput
+from jnd._ops.nn.losses import LogisticRegressionOutput as LogisticRegressionOutput
+from jnd._ops.nn.losses import MAERegressionOutput as MAERegressionOutput
+from jnd._ops.nn.losses import make_loss as make_loss
 from jnd._ops.products import dot as dot
 from jnd._ops.reductions import mean as mean
 from jnd._ops.reductions import sum as sum

@@ -1,0 +1,122 @@
+"""Activation functions, and dropout."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jnd._core import ArrayLike, Key, Scalar, Shape, wrap
+from jnd._dtypes import floating, number, scalar, widened
+from jnd._errors import ShapeError
+from jnd._keys import require_key
+from jnd._operator import operator
+from jnd._ops.nn.inputs import optional_input, require_between
+from jnd._shapes import checked_axes
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+_SMOOTH: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "sigmoid": jax.nn.sigmoid,
+    "softrelu": jax.nn.softplus,
+    "softsign": jax.nn.soft_sign,
+    "tanh": jnp.tanh,
+}
+
+
+@operator
+def Activation(
+    data: ArrayLike, act_type: Literal["relu", "sigmoid", "softrelu", "softsign", "tanh"]
+) -> NDArray:
+    """Apply the named activation function to each element. "softrelu" is `log(1 + exp(x))`."""
+    if act_type == "relu":
+        return wrap(jax.nn.relu(number(data)))
+    x = floating(data)
+    return wrap(_SMOOTH[act_type](widened(x)).astype(x.dtype))
+
+
+def _learned_slopes(gamma: jax.Array, x: jax.Array) -> jax.Array:
+    """A vector lies along the channels, and a larger `gamma` along the leading axes."""
+    shape = (1, *gamma.shape) if gamma.ndim == 1 and x.ndim > 1 else gamma.shape
+    if len(shape) > x.ndim or any(n not in (1, m) for n, m in zip(shape, x.shape, strict=False)):
+        raise ShapeError(
+            f"gamma has shape {gamma.shape}, but needs one slope, or one for each channel "
+            f"(axis 1) of data {x.shape}."
+        )
+    return gamma.astype(x.dtype).reshape(shape + (1,) * (x.ndim - len(shape)))
+
+
+@operator
+def LeakyReLU(
+    data: ArrayLike,
+    gamma: ArrayLike | None = None,
+    act_type: Literal["elu", "gelu", "leaky", "prelu", "rrelu", "selu"] = "leaky",
+    slope: Scalar = 0.25,
+    lower_bound: float = 0.125,
+    upper_bound: float = 0.334,
+    *,
+    training: bool = False,
+    key: Key = None,
+) -> NDArray:
+    """Apply a rectifier that lets some of a negative `x` through.
+
+    That part is `slope * x` for "leaky", `gamma * x` for "prelu" and `slope * (exp(x) - 1)` for
+    "elu". "rrelu" draws each slope between the bounds in training, and else takes their mean.
+    """
+    given = floating(data)
+    x = widened(given)
+    learned = optional_input(gamma, "gamma", act_type == "prelu", 'act_type="prelu"')
+    slopes = scalar(slope, "slope", x.dtype) if learned is None else _learned_slopes(learned, x)
+    if act_type == "rrelu":
+        require_between(lower_bound, math.inf, upper_bound=upper_bound)
+        slopes = jnp.asarray((lower_bound + upper_bound) / 2, x.dtype)
+        if training:
+            key = require_key(key)
+            slopes = jax.random.uniform(key, x.shape, x.dtype, lower_bound, upper_bound)
+    if act_type == "gelu":
+        y = jax.nn.gelu(x, approximate=False)
+    elif act_type == "selu":
+        y = jax.nn.selu(x)
+    elif act_type == "elu":
+        y = jax.nn.elu(x, slopes)
+    else:
+        y = jnp.where(x > 0, x, slopes * x)
+    return wrap(y.astype(given.dtype))
+
+
+def dropped(x: jax.Array, p: float, key: jax.Array, shared: Sequence[int] = ()) -> jax.Array:
+    """`x` with a share `p` of its elements zeroed, by a mask that repeats along `shared` axes."""
+    if p == 1:
+        return x * 0
+    shape = [1 if axis in shared else size for axis, size in enumerate(x.shape)]
+    kept = jax.random.bits(key, shape, np.uint32) >= np.uint32(p * 2**32)
+    wide = widened(x)
+    return (wide * jnp.where(kept, np.array(1 / (1 - p), wide.dtype), 0)).astype(x.dtype)
+
+
+@operator
+def Dropout(
+    data: ArrayLike,
+    p: float = 0.5,
+    mode: Literal["always", "training"] = "training",
+    axes: Shape = (),
+    cudnn_off: bool | None = False,
+    *,
+    training: bool = False,
+    key: Key = None,
+) -> NDArray:
+    """In training, zero each element with probability `p` and scale the rest by `1 / (1 - p)`.
+
+    `mode="always"` does so outside training too. One draw serves all positions along `axes`.
+    """
+    x = floating(data)
+    require_between(0, 1, p=p)
+    shared = checked_axes(axes, x.ndim, "axes")
+    if p == 0 or not (training or mode == "always"):
+        return wrap(x)
+    return wrap(dropped(x, p, require_key(key), shared))

@@ -1,0 +1,124 @@
+"""The fully connected layer, and the products of multi-head attention."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+
+from jnd._core import ArrayLike, wrap
+from jnd._dtypes import floating, widened
+from jnd._errors import ShapeError
+from jnd._operator import operator
+from jnd._ops.nn.inputs import along, as_rows, common_floats, optional_input, require_positive
+from jnd._shapes import require_min_rank, require_rank, require_shape
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+
+def product(subscripts: str, x: jax.Array, y: jax.Array) -> jax.Array:
+    """An `einsum` whose sums and result have at least float32's precision."""
+    return jnp.einsum(subscripts, x, y, preferred_element_type=widened(x).dtype)
+
+
+@operator
+def FullyConnected(
+    data: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    num_hidden: int | None = None,
+    no_bias: bool = False,
+    flatten: bool = True,
+) -> NDArray:
+    """`data @ weight.T + bias`, on each flattened sample or, without `flatten`, the last axis."""
+    x, w = common_floats(data, weight)
+    require_min_rank(x, "data", 1)
+    require_rank(w, "weight", 2)
+    rows = as_rows(x) if flatten else x
+    units = w.shape[0] if num_hidden is None else num_hidden
+    reason = f"for num_hidden={units} and data {x.shape} with flatten={flatten}"
+    require_shape(w, "weight", (units, rows.shape[-1]), reason)
+    y = product("...i,oi->...o", rows, w)
+    if (b := optional_input(bias, "bias", not no_bias, "no_bias=False")) is not None:
+        # A row-sparse bias is a column.
+        y += along(b[:, 0] if b.shape == (units, 1) else b, "bias", y, y.ndim - 1)
+    return wrap(y.astype(x.dtype))
+
+
+def _over_sqrt_width(x: jax.Array) -> jax.Array:
+    return x / math.sqrt(x.shape[-1])
+
+
+@operator(namespace="contrib")
+def div_sqrt_dim(data: ArrayLike) -> NDArray:
+    """Divide `data` by the square root of the size of its last axis."""
+    x = floating(data)
+    require_min_rank(x, "data", 1)
+    return wrap(_over_sqrt_width(x))
+
+
+def _projections(x: jax.Array, name: str, heads: int, parts: int) -> tuple[jax.Array, ...]:
+    """The `parts` interleaved in `x`, each of shape (length, batch, heads, width)."""
+    require_rank(x, name, 3)
+    require_positive(heads=heads)
+    length, batch, size = x.shape
+    if size % (heads * parts) or not size:
+        raise ShapeError(
+            f"{name} has shape {x.shape}, but its last axis must be a positive multiple of "
+            f"{heads * parts}: {parts} for each of {heads} heads."
+        )
+    return jnp.unstack(x.reshape(length, batch, heads, parts, size // (heads * parts)), axis=3)
+
+
+def _scores(queries: jax.Array, keys: jax.Array) -> NDArray:
+    length, batch, heads, _ = queries.shape
+    scores = product("qbhd,kbhd->bhqk", _over_sqrt_width(queries), keys)
+    return wrap(scores.reshape(batch * heads, length, len(keys)).astype(queries.dtype))
+
+
+def _attended(values: jax.Array, attention: jax.Array, queries: int) -> NDArray:
+    length, batch, heads, width = values.shape
+    shape = (batch * heads, queries, length)
+    require_shape(attention, "attention", shape, "(batch * heads, queries, keys)")
+    mixed = product("bhqk,kbhd->qbhd", attention.reshape(batch, heads, queries, length), values)
+    return wrap(mixed.reshape(queries, batch, heads * width).astype(values.dtype))
+
+
+@operator(namespace="contrib")
+def interleaved_matmul_selfatt_qk(queries_keys_values: ArrayLike, heads: int) -> NDArray:
+    """Scaled scores (batch * heads, length, length) from (length, batch, heads * 3 * width)."""
+    queries, keys, _ = _projections(floating(queries_keys_values), "queries_keys_values", heads, 3)
+    return _scores(queries, keys)
+
+
+@operator(namespace="contrib")
+def interleaved_matmul_selfatt_valatt(
+    queries_keys_values: ArrayLike, attention: ArrayLike, heads: int
+) -> NDArray:
+    """The values of self-attention mixed by `attention`, as (length, batch, heads * width)."""
+    x, weights = common_floats(queries_keys_values, attention)
+    return _attended(_projections(x, "queries_keys_values", heads, 3)[2], weights, len(x))
+
+
+@operator(namespace="contrib")
+def interleaved_matmul_encdec_qk(queries: ArrayLike, keys_values: ArrayLike, heads: int) -> NDArray:
+    """Scaled scores of `queries` (length, batch, heads * width) against interleaved keys."""
+    x, memory = common_floats(queries, keys_values)
+    (split,) = _projections(x, "queries", heads, 1)
+    keys, _ = _projections(memory, "keys_values", heads, 2)
+    shape = (len(memory), x.shape[1], 2 * x.shape[2])
+    require_shape(memory, "keys_values", shape, f"to match queries {x.shape}")
+    return _scores(split, keys)
+
+
+@operator(namespace="contrib")
+def interleaved_matmul_encdec_valatt(
+    keys_values: ArrayLike, attention: ArrayLike, heads: int
+) -> NDArray:
+    """The values in `keys_values` mixed by `attention`, as (queries, batch, heads * width)."""
+    memory, weights = common_floats(keys_values, attention)
+    require_rank(weights, "attention", 3)
+    return _attended(_projections(memory, "keys_values", heads, 2)[1], weights, weights.shape[1])

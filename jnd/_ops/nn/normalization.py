@@ -1,0 +1,242 @@
+"""Normalization layers. Statistics are taken in at least float32, and results keep data's type."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jnd._checks import manual_axes
+from jnd._core import ArrayLike, wrap
+from jnd._dtypes import floating, widened
+from jnd._errors import ShapeError
+from jnd._operator import operator
+from jnd._ops.nn.inputs import along, require_between, require_positive
+from jnd._shapes import checked_axis, require_min_rank
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+
+def _moments(
+    x: jax.Array, axes: Sequence[int], devices: tuple[Any, ...] = ()
+) -> tuple[jax.Array, jax.Array]:
+    """Mean and variance. Two passes keep the variance right for data that is far from 0."""
+
+    def average(values: jax.Array) -> jax.Array:
+        local = values.mean(tuple(axes), keepdims=True)
+        return lax.pmean(local, devices) if devices else local
+
+    mean = average(x)
+    return mean, average(jnp.square(x - mean))
+
+
+def _inverse_std(variance: jax.Array, eps: float) -> jax.Array:
+    require_between(0, math.inf, eps=eps)
+    return lax.rsqrt(variance + eps)
+
+
+def _standardized(
+    x: jax.Array, gamma: ArrayLike, beta: ArrayLike, axis: int, over: Sequence[int], eps: float
+) -> list[jax.Array]:
+    """`x` normalized over some axes and rescaled along one, with its mean and deviation."""
+    wide = widened(x)
+    mean, variance = _moments(wide, over)
+    y = (wide - mean) * _inverse_std(variance, eps) * along(gamma, "gamma", wide, axis)
+    y += along(beta, "beta", wide, axis)
+    return [result.astype(x.dtype) for result in (y, mean, jnp.sqrt(variance + eps))]
+
+
+def _batch_norm(
+    arrays: Sequence[ArrayLike],
+    eps: float,
+    momentum: float,
+    fix_gamma: bool,
+    use_global_stats: bool,
+    output_mean_var: bool,
+    axis: int,
+    training: bool,
+    *,
+    activation: Callable[[jax.Array], jax.Array] = lambda y: y,
+    synchronized: bool = False,
+) -> Any:
+    given = floating(arrays[0])
+    x = widened(given)
+    axis = checked_axis(axis, x.ndim)
+    require_between(0, 1, momentum=momentum)
+    names = ("gamma", "beta", "moving_mean", "moving_var")
+    gamma, beta, *moving = (along(v, n, x, axis) for v, n in zip(arrays[1:], names, strict=True))
+    mean, variance = moving = lax.stop_gradient(moving)
+    if training and not use_global_stats:
+        if not x.size:
+            raise ShapeError(f"data has shape {x.shape}, and an empty batch has no statistics.")
+        others = [i for i in range(x.ndim) if i != axis]
+        mean, variance = batch = _moments(x, others, manual_axes() if synchronized else ())
+        moving = [
+            momentum * old + (1 - momentum) * lax.stop_gradient(new)
+            for old, new in zip(moving, batch, strict=True)
+        ]
+    scale = _inverse_std(variance, eps)
+    y = (x - mean) * (scale if fix_gamma else scale * gamma) + beta
+    results = [activation(y).astype(given.dtype)]
+    if output_mean_var:
+        results += [mean.ravel(), (variance if synchronized else scale).ravel()]
+    if training:
+        results += [
+            new.ravel().astype(floating(old).dtype)
+            for new, old in zip(moving, arrays[3:], strict=True)
+        ]
+        return tuple(map(wrap, results))
+    return list(map(wrap, results)) if output_mean_var else wrap(results[0])
+
+
+@operator
+def BatchNorm(
+    data: ArrayLike,
+    gamma: ArrayLike,
+    beta: ArrayLike,
+    moving_mean: ArrayLike,
+    moving_var: ArrayLike,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    axis: int = 1,
+    cudnn_off: bool = False,
+    min_calib_range: float | None = None,
+    max_calib_range: float | None = None,
+    *,
+    training: bool = False,
+) -> Any:
+    """`(data - mean) / sqrt(var + eps) * gamma + beta` for each channel along `axis`.
+
+    `fix_gamma` takes `gamma` as 1. Inference uses the moving statistics. Training uses the
+    batch's, unless `use_global_stats`, and returns `(out, new_moving_mean, new_moving_var)`.
+    `output_mean_var` puts `mean` and `1 / sqrt(var + eps)` after `out`.
+    """
+    arrays = data, gamma, beta, moving_mean, moving_var
+    return _batch_norm(
+        arrays, eps, momentum, fix_gamma, use_global_stats, output_mean_var, axis, training
+    )
+
+
+@operator(namespace="contrib")
+def BatchNormWithReLU(
+    data: ArrayLike,
+    gamma: ArrayLike,
+    beta: ArrayLike,
+    moving_mean: ArrayLike,
+    moving_var: ArrayLike,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    axis: int = 1,
+    cudnn_off: bool = False,
+    min_calib_range: float | None = None,
+    max_calib_range: float | None = None,
+    *,
+    training: bool = False,
+) -> Any:
+    """`BatchNorm`, with `relu` applied to its output."""
+    arrays = data, gamma, beta, moving_mean, moving_var
+    settings = eps, momentum, fix_gamma, use_global_stats, output_mean_var, axis, training
+    return _batch_norm(arrays, *settings, activation=jax.nn.relu)
+
+
+@operator(namespace="contrib")
+def SyncBatchNorm(
+    data: ArrayLike,
+    gamma: ArrayLike,
+    beta: ArrayLike,
+    moving_mean: ArrayLike,
+    moving_var: ArrayLike,
+    eps: float = 1e-3,
+    momentum: float = 0.9,
+    fix_gamma: bool = True,
+    use_global_stats: bool = False,
+    output_mean_var: bool = False,
+    ndev: int = 1,
+    key: str = "",
+    *,
+    training: bool = False,
+) -> Any:
+    """`BatchNorm` with the statistics of all devices: of a sharded batch, or of a `shard_map`.
+
+    JAX knows the devices, so `ndev` and `key` are unused. `output_mean_var` gives `var` itself.
+    """
+    arrays = data, gamma, beta, moving_mean, moving_var
+    settings = eps, momentum, fix_gamma, use_global_stats, output_mean_var, 1, training
+    return _batch_norm(arrays, *settings, synchronized=True)
+
+
+@operator
+def LayerNorm(
+    data: ArrayLike,
+    gamma: ArrayLike,
+    beta: ArrayLike,
+    axis: int = -1,
+    eps: float = 1e-5,
+    output_mean_var: bool = False,
+) -> Any:
+    """`(data - mean) / sqrt(var + eps) * gamma + beta`, with statistics taken along `axis`.
+
+    `output_mean_var` returns `[out, mean, sqrt(var + eps)]`.
+    """
+    x = floating(data)
+    axis = checked_axis(axis, x.ndim)
+    results = list(map(wrap, _standardized(x, gamma, beta, axis, [axis], eps)))
+    return results if output_mean_var else results[0]
+
+
+@operator
+def GroupNorm(
+    data: ArrayLike,
+    gamma: ArrayLike,
+    beta: ArrayLike,
+    num_groups: int = 1,
+    eps: float = 1e-5,
+    output_mean_var: bool = False,
+) -> Any:
+    """Normalize each group of channels in each sample. `gamma` and `beta` have one value a group.
+
+    `output_mean_var` returns `[out, mean, sqrt(var + eps)]`.
+    """
+    x = floating(data)
+    require_min_rank(x, "data", 3)
+    require_positive(num_groups=num_groups)
+    if x.shape[1] % num_groups:
+        raise ShapeError(f"num_groups is {num_groups}, but must divide the {x.shape[1]} channels.")
+    groups = x.reshape(len(x), num_groups, math.prod(x.shape[1:]) // num_groups)
+    y, mean, std = _standardized(groups, gamma, beta, 1, [2], eps)
+    out = wrap(y.reshape(x.shape))
+    return [out, wrap(mean[..., 0]), wrap(std[..., 0])] if output_mean_var else out
+
+
+@operator
+def InstanceNorm(data: ArrayLike, gamma: ArrayLike, beta: ArrayLike, eps: float = 1e-3) -> NDArray:
+    """Normalize each channel of each sample, then scale by `gamma` and shift by `beta`."""
+    x = floating(data)
+    require_min_rank(x, "data", 3)
+    return wrap(_standardized(x, gamma, beta, 1, range(2, x.ndim), eps)[0])
+
+
+@operator
+def L2Normalization(
+    data: ArrayLike,
+    eps: float = 1e-10,
+    mode: Literal["channel", "instance", "spatial"] = "instance",
+) -> NDArray:
+    """`data / sqrt(sum(data**2) + eps)`, summed over each sample, axis 1 or the axes after it."""
+    given = floating(data)
+    x = widened(given)
+    require_min_rank(x, "data", {"instance": 1, "channel": 2, "spatial": 3}[mode])
+    axes = {"instance": range(1, x.ndim), "channel": [1], "spatial": range(2, x.ndim)}[mode]
+    squares = jnp.square(x).sum(tuple(axes), keepdims=True)
+    return wrap((x * _inverse_std(squares, eps)).astype(given.dtype))
