@@ -31,17 +31,29 @@ REGISTRY: dict[str, Callable[..., Any]] = {}
 @overload
 def operator(function: F, /) -> F: ...
 @overload
-def operator(*, namespace: str = "", compiled: bool = True) -> Callable[[F], F]: ...
-def operator(function: Any = None, /, *, namespace: str = "", compiled: bool = True) -> Any:
+def operator(
+    *, namespace: str = "", compiled: bool = True, takes_sparse: bool = False
+) -> Callable[[F], F]: ...
+def operator(
+    function: Any = None,
+    /,
+    *,
+    namespace: str = "",
+    compiled: bool = True,
+    takes_sparse: bool = False,
+) -> Any:
     """Declare a public operator.
 
     Its body gets dense arguments as JAX arrays. One whose result has a size that depends on
-    values says `compiled=False`, and runs as plain Python.
+    values says `compiled=False`, and runs as plain Python. With `takes_sparse`, the body is its
+    own sparse rule.
     """
 
     def declare(body: Any) -> Any:
         name = f"{namespace}.{body.__name__}".removeprefix(".")
         REGISTRY[name] = internal_operator(name, compiled=compiled)(body)
+        if takes_sparse:
+            sparse_rule(REGISTRY[name], compiled=compiled)(body)
         return REGISTRY[name]
 
     return declare if function is None else declare(function)

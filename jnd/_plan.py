@@ -104,7 +104,7 @@ class Plan:
                     result = self.op.rule(*call.args, **call.kwargs)
                     if result is not NotImplemented:
                         return result
-                leaves = _densified(self.op.name, leaves)
+                leaves = _densified(leaves)
             call = self._bind(leaves)
             return self.op.body(*call.args, **call.kwargs)
 
@@ -186,14 +186,22 @@ def _result_name(results: Any) -> str:
     return f"a {largest.dtype} array of shape {largest.shape}"
 
 
-def _densified(name: str, leaves: Any) -> Any:
-    sparse = [x for x in jax.tree.leaves(leaves, is_array) if stype_of(x) != "default"]
+def warn_of_fallback(arguments: Any) -> None:
+    """Warn that the running operator makes the sparse arrays among `arguments` dense.
+
+    It happens while tracing, so once for each signature.
+    """
+    if stypes := {stype_of(x) for x in jax.tree.leaves(arguments, is_array)} - {"default"}:
+        warnings.warn(
+            f"{current_operator.get()} has no rule for these {' and '.join(sorted(stypes))} "
+            'inputs, and computes on dense copies. Call .tostype("default") first if that is '
+            "what you want.",
+            StorageFallbackWarning,
+            stacklevel=caller()[1],
+        )
+
+
+def _densified(leaves: Any) -> Any:
     dense = jax.tree.map(lambda x: x._dense() if is_array(x) else x, leaves, is_leaf=is_array)
-    stypes = " and ".join(sorted({x.stype for x in sparse}))
-    warnings.warn(
-        f"{name} has no rule for these {stypes} inputs, and computes on dense copies. "
-        'Call .tostype("default") first if that is what you want.',
-        StorageFallbackWarning,
-        stacklevel=caller()[1],
-    )
+    warn_of_fallback(leaves)
     return dense
