@@ -6,6 +6,7 @@ import typing as _typing
 import jax as _jax_library
 
 from jnd import contrib as contrib
+from jnd import io as io
 from jnd import op as op
 from jnd import random as random
 from jnd import sparse as sparse
