@@ -6,23 +6,29 @@ See `entries` for the meaning of `capacity` and of the count that is returned wi
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from .entries import (
+from jnd_sparse.cpu import dispatch
+from jnd_sparse.entries import (
+    arrays,
+    buffer,
     compiled,
-    distinct_pairs,
+    compress_pairs,
+    csr_buffers,
     entry_rows,
     fit_indptr,
     is_nonzero,
+    moves_values,
     offsets,
     positions,
+    rows_of,
     take,
 )
-from .formats import CSR, RowSparse, index_dtype
+from jnd_sparse.formats import CSR, RowSparse, index_dtype, sum_dtype
 
 Sparse = TypeVar("Sparse", CSR, RowSparse)
 
@@ -56,9 +62,7 @@ def with_capacity(x: Sparse, capacity: int) -> Sparse:
     return RowSparse(resize(x.data), resize(x.indices), fit_indptr(x.count, capacity), x.shape)
 
 
-@compiled("capacity")
-def dense_to_csr(dense: jax.Array, capacity: int) -> tuple[CSR, jax.Array]:
-    """The nonzero elements of a matrix."""
+def _pack(dense: jax.Array, *, capacity: int) -> tuple[CSR, jax.Array]:
     mask = is_nonzero(dense)
     totals = offsets(mask.sum(axis=1))
     source = jnp.flatnonzero(mask, size=capacity, fill_value=-1)
@@ -67,11 +71,30 @@ def dense_to_csr(dense: jax.Array, capacity: int) -> tuple[CSR, jax.Array]:
     return CSR(data, indices, fit_indptr(totals, capacity), dense.shape), totals[-1]
 
 
+@dispatch.replaces(_pack)
+def _native_pack(dense: jax.Array, *, capacity: int) -> tuple[CSR, jax.Array]:
+    results = csr_buffers(dense.dtype, dense.shape, capacity), buffer(int), buffer(int, len(dense))
+    (data, indices, indptr), needed, _ = dispatch.call(".structure:dense_to_csr", results, dense)
+    return CSR(data, indices, indptr, dense.shape), needed
+
+
+@compiled("capacity")
+def dense_to_csr(dense: jax.Array, capacity: int) -> tuple[CSR, jax.Array]:
+    """The nonzero elements of a matrix."""
+    return _native_pack(dense, capacity=capacity)
+
+
+def _csr_to_dense(x: CSR) -> jax.Array:
+    dense = jnp.zeros(x.shape, x.data.dtype)
+    return dense.at[rows_of(x), x.indices].set(x.data, mode="drop", unique_indices=True)
+
+
 @compiled()
+@dispatch.replaces(_csr_to_dense)
 def csr_to_dense(x: CSR) -> jax.Array:
     """The matrix with its zeros written out."""
-    dense = jnp.zeros(x.shape, x.data.dtype)
-    return dense.at[entry_rows(x.indptr, x.capacity), x.indices].set(x.data, mode="drop")
+    dense = buffer(x.data.dtype, *x.shape)
+    return cast(jax.Array, dispatch.call(".structure:csr_to_dense", [dense], arrays(x))[0])
 
 
 def true_positions(mask: jax.Array, capacity: int) -> tuple[CSR, jax.Array]:
@@ -112,24 +135,58 @@ def row_sparse_to_csr(x: RowSparse, capacity: int) -> tuple[CSR, jax.Array]:
     return replace(packed, indptr=fit_indptr(offsets(lengths), capacity), shape=x.shape), needed
 
 
-@compiled()
-def transpose(x: CSR) -> CSR:
-    """The transpose, in compressed rows. The rows of `x` need not be sorted or unique."""
+def _transpose(x: CSR) -> CSR:
     height, width = x.shape
     columns, order = jax.lax.sort((x.live_indices(width), positions(x.capacity)), num_keys=1)
     indptr = fit_indptr(offsets(jnp.bincount(columns, length=width)), x.capacity)
-    rows = take(entry_rows(x.indptr, x.capacity), order)
+    rows = take(rows_of(x), order)
     return CSR(take(x.data, order, x.live()), rows, indptr, (width, height))
 
 
-def sort_rows(x: CSR) -> tuple[jax.Array, jax.Array, jax.Array]:
+@dispatch.replaces(_transpose)
+def _native_transpose(x: CSR) -> CSR:
+    out = csr_buffers(x.data.dtype, x.shape[::-1], x.capacity)
+    ((data, indices, indptr),) = dispatch.call(".structure:transpose", [out], arrays(x))
+    return CSR(data, indices, indptr, x.shape[::-1])
+
+
+@compiled()
+def transpose(x: CSR) -> CSR:
+    """The transpose, in compressed rows."""
+    return moves_values(_native_transpose)(x)
+
+
+def _sort_rows(indices: jax.Array, indptr: jax.Array) -> tuple[jax.Array, ...]:
+    return compress_pairs(entry_rows(indptr, capacity=len(indices)), indices, len(indptr) - 1)
+
+
+@dispatch.replaces(_sort_rows)
+def sort_rows(indices: jax.Array, indptr: jax.Array) -> tuple[jax.Array, ...]:
     """The canonical `indices` and `indptr` of unsorted rows, and each entry's slot in them.
 
     Repeated columns share a slot, and the slot of padding is past the end.
     """
-    height = x.shape[0]
-    rows, indices, slots = distinct_pairs(entry_rows(x.indptr, x.capacity), x.indices, height)
-    return indices, fit_indptr(offsets(jnp.bincount(rows, length=height)), x.capacity), slots
+    keys, slots = buffer(indices.dtype, len(indices)), buffer(indptr.dtype, len(indices))
+    results = (keys, buffer(indptr.dtype, len(indptr)), slots), slots, keys
+    return tuple(dispatch.call(".sorting:sort_rows", results, indices, indptr)[0])
+
+
+def sum_into_slots(data: jax.Array, slots: jax.Array) -> jax.Array:
+    """As many sums as `data` has values: `data[i]` goes into sum `slots[i]`, if there is one."""
+    sums = jnp.zeros(len(data), sum_dtype(data.dtype))
+    return sums.at[slots].add(data.astype(sums.dtype), mode="drop").astype(data.dtype)
+
+
+def _sort_and_sum(x: CSR) -> CSR:
+    indices, indptr, slots = sort_rows(x.indices, x.indptr)
+    return CSR(sum_into_slots(x.data, slots), indices, indptr, x.shape)
+
+
+def _is_canonical(x: CSR) -> jax.Array:
+    """Whether the columns fail to rise only where a row starts."""
+    falls = (x.indices[1:] <= x.indices[:-1]) & x.live()[1:]
+    is_filled = jnp.diff(x.indptr) > 0
+    return falls.sum() == take(falls, x.indptr[:-1] - 1, is_filled).sum()
 
 
 @compiled("shape")
@@ -138,19 +195,26 @@ def canonical_csr(
 ) -> CSR:
     """A matrix from rows whose columns come in any order. Repeated columns are summed."""
     x = CSR(data, indices.astype(index_dtype(shape[1])), fit_indptr(indptr, len(data)), shape)
-    indices, indptr, slots = sort_rows(x)
-    narrow = jnp.issubdtype(data.dtype, jnp.floating) and data.dtype.itemsize < 4
-    sums = jnp.zeros(len(data), jnp.float32 if narrow else data.dtype)
-    sums = sums.at[slots].add(data.astype(sums.dtype), mode="drop")
-    return CSR(sums.astype(data.dtype), indices, indptr, shape)
+    return cast(CSR, jax.lax.cond(_is_canonical(x), lambda x: x, _sort_and_sum, x))
 
 
 @compiled("shape")
 def coo_to_csr(data: jax.Array, rows: jax.Array, columns: jax.Array, shape: tuple[int, ...]) -> CSR:
     """A matrix from (value, row, column) triplets in any order. Repeated pairs are summed."""
     size = len(data)
-    ends = jnp.array([0, size], index_dtype(size))
-    # Transposing one long row groups its entries by index.
-    order = transpose(CSR(positions(size), rows.astype(index_dtype(shape[0])), ends, (1, shape[0])))
-    data = take(data, order.data, order.live())
-    return canonical_csr(data, take(columns, order.data), order.indptr, shape)
+    rows, columns = rows.astype(index_dtype(shape[0])), columns.astype(index_dtype(shape[1]))
+
+    def from_canonical() -> CSR:
+        # Sorted rows and `indptr` are each other's inverse.
+        indptr = entry_rows(jnp.pad(rows + 1, (1, 0)), capacity=shape[0] + 1)
+        return CSR(data, columns, indptr, shape)
+
+    def from_any() -> CSR:
+        # Transposing one long row groups its entries by index.
+        ends = jnp.array([0, size], index_dtype(size))
+        order = _native_transpose(CSR(positions(size), rows, ends, (1, shape[0])))
+        grouped = CSR(take(data, order.data), take(columns, order.data), order.indptr, shape)
+        return _sort_and_sum(grouped)
+
+    rises = jnp.where(rows[1:] == rows[:-1], columns[1:] > columns[:-1], rows[1:] > rows[:-1])
+    return cast(CSR, jax.lax.cond(rises.all(), from_canonical, from_any))

@@ -7,13 +7,18 @@ small a capacity the result is a valid prefix, so `capacity=0` is the cheap way 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
-from .formats import index_dtype
+from jnd_sparse import formats
+from jnd_sparse.cpu import dispatch
+from jnd_sparse.formats import CSR, index_dtype
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -21,6 +26,22 @@ F = TypeVar("F", bound=Callable[..., Any])
 def compiled(*static: str) -> Callable[[F], F]:
     """`jax.jit` with the named arguments static, keeping the function's type."""
     return lambda function: cast(F, jax.jit(function, static_argnames=static, inline=True))
+
+
+def buffer(dtype: DTypeLike, *shape: int) -> jax.ShapeDtypeStruct:
+    """A result of a kernel. `int` is the widest integer that JAX has turned on."""
+    return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype))
+
+
+def csr_buffers(dtype: DTypeLike, shape: tuple[int, ...], capacity: int) -> tuple[Any, ...]:
+    """The `data`, `indices` and `indptr` of a matrix that a kernel fills."""
+    indices = buffer(index_dtype(shape[1]), capacity)
+    return buffer(dtype, capacity), indices, buffer(index_dtype(capacity), shape[0] + 1)
+
+
+def arrays(x: CSR) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """A matrix as an operand of a kernel."""
+    return x.data, x.indices, x.indptr
 
 
 def positions(size: int) -> jax.Array:
@@ -32,7 +53,7 @@ def take(values: jax.Array, at: jax.Array, keep: jax.Array | bool = True) -> jax
     """`values[at]`, with zeros where `at` is negative or too large, or `keep` is false."""
     if not len(values):
         return jnp.zeros(at.shape + values.shape[1:], values.dtype)
-    at = jnp.where(keep, at.astype(jnp.promote_types(at.dtype, index_dtype(len(values)))), -1)
+    at = jnp.where(keep, at.astype(int), -1)
     return values.at[at].get(mode="fill", fill_value=0, wrap_negative_indices=False)
 
 
@@ -48,20 +69,34 @@ def fit_indptr(indptr: jax.Array, capacity: int) -> jax.Array:
     return jnp.clip(indptr.astype(int), 0, capacity).astype(index_dtype(capacity))
 
 
-def offsets(lengths: jax.Array) -> jax.Array:
-    """Zero, then the running total of `lengths`, in 64 bits."""
+def _offsets(lengths: jax.Array) -> jax.Array:
     return jnp.cumulative_sum(lengths.astype(int), include_initial=True)
 
 
-def entry_rows(indptr: jax.Array, capacity: int) -> jax.Array:
+@dispatch.replaces(_offsets)
+def offsets(lengths: jax.Array) -> jax.Array:
+    """Zero, then the running total of `lengths`, in 64 bits."""
+    totals = buffer(int, len(lengths) + 1)
+    return cast(jax.Array, dispatch.call(".structure:offsets", [totals], lengths.astype(int))[0])
+
+
+def _entry_rows(indptr: jax.Array, *, capacity: int) -> jax.Array:
+    return formats.entry_rows(indptr, capacity).astype(index_dtype(len(indptr) - 1))
+
+
+@dispatch.replaces(_entry_rows)
+def entry_rows(indptr: jax.Array, *, capacity: int) -> jax.Array:
     """The row of each entry. Padding gets the number of rows."""
-    dtype = index_dtype(len(indptr) - 1)
-    return jnp.cumsum(jnp.zeros(capacity, dtype).at[indptr[1:]].add(1, mode="drop"), dtype=dtype)
+    rows = buffer(index_dtype(len(indptr) - 1), capacity)
+    return cast(jax.Array, dispatch.call(".structure:entry_rows", [rows], indptr)[0])
 
 
-def search(keys: jax.Array, starts: jax.Array, stops: jax.Array, targets: jax.Array) -> jax.Array:
-    """The position of each target in the sorted `keys[start:stop]`, or where it would go."""
+def rows_of(x: CSR) -> jax.Array:
+    """`entry_rows` of a matrix."""
+    return entry_rows(x.indptr, capacity=x.capacity)
 
+
+def _search(keys: jax.Array, starts: jax.Array, stops: jax.Array, targets: jax.Array) -> jax.Array:
     def halve(span: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         low, high = span
         middle = low + (high - low) // 2
@@ -73,9 +108,19 @@ def search(keys: jax.Array, starts: jax.Array, stops: jax.Array, targets: jax.Ar
     return jax.lax.while_loop(lambda span: jnp.any(span[0] < span[1]), halve, span)[0]
 
 
+@dispatch.replaces(_search)
+def search(keys: jax.Array, starts: jax.Array, stops: jax.Array, targets: jax.Array) -> jax.Array:
+    """The position of each target in the sorted `keys[start:stop]`, or where it would go."""
+    found = buffer(index_dtype(len(keys)), len(targets))
+    operands = keys, starts, stops, targets.astype(int)
+    return cast(jax.Array, dispatch.call(".structure:search", [found], *operands)[0])
+
+
 def find(keys: jax.Array, starts: jax.Array, stops: jax.Array, targets: jax.Array) -> jax.Array:
     """The position of each target in the sorted `keys[start:stop]`, or -1. Arguments broadcast."""
-    starts, stops, flat = (a.ravel() for a in jnp.broadcast_arrays(starts, stops, targets))
+    starts, stops, flat = (
+        a.ravel() for a in jnp.broadcast_arrays(starts, stops, targets.astype(int))
+    )
     at = search(keys, starts, stops, flat)
     found = jnp.where((at < stops) & (take(keys, at) == flat), at, -1)
     return found.reshape(targets.shape)
@@ -99,3 +144,54 @@ def distinct_pairs(
         jnp.zeros_like(columns).at[slots].set(columns, mode="drop"),
         jnp.zeros_like(slots).at[order].set(slots),
     )
+
+
+def compress_pairs(rows: jax.Array, columns: jax.Array, height: int) -> tuple[jax.Array, ...]:
+    """`distinct_pairs` as `indices`, `indptr` and slots."""
+    rows, indices, slots = distinct_pairs(rows, columns, height)
+    return indices, fit_indptr(offsets(jnp.bincount(rows, length=height)), len(rows)), slots
+
+
+def _matrices(items: Any) -> list[CSR]:
+    return [x for x in (items if isinstance(items, tuple) else [items]) if isinstance(x, CSR)]
+
+
+def _with_values(items: Any, values: Iterable[jax.Array]) -> Any:
+    supply = iter(values)
+    return jax.tree.map(
+        lambda x: replace(x, data=next(supply)) if isinstance(x, CSR) else x,
+        items,
+        is_leaf=lambda x: isinstance(x, CSR),
+    )
+
+
+def move_by_labels(move: Callable[..., Any], *args: Any) -> Any:
+    """Move the numbers 1, 2, ... in place of the values, and gather the values by them."""
+    sources = _matrices(args)
+    moved = move(*_with_values(args, (positions(x.capacity) + 1 for x in sources)))
+    pairs = zip(sources, _matrices(moved), strict=True)
+    return _with_values(moved, (take(x.data, labels.live_data() - 1) for x, labels in pairs))
+
+
+def differentiated_as(reference: F, fast: Callable[..., Any]) -> F:
+    """`fast`, with the derivatives of `reference`, which computes the same."""
+    function = jax.custom_jvp(lambda *args: fast(*args))
+    function.defjvp(partial(jax.jvp, reference))
+    return cast(F, function)
+
+
+def moves_values(function: F) -> F:
+    """Extend to all dtypes, and to derivatives, a kernel that only moves values or writes zeros.
+
+    The n-th CSR among its results must get its values from the n-th among its arguments.
+    """
+
+    @wraps(function)
+    def run(*args: Any, **options: Any) -> Any:
+        move = partial(function, **options)
+        by_labels = partial(move_by_labels, move)
+        if any(x.data.dtype not in dispatch.FLOATS for x in _matrices(args)):
+            return by_labels(*args)
+        return differentiated_as(by_labels, move)(*args)
+
+    return cast(F, run)

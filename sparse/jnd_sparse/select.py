@@ -11,43 +11,58 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 
-from .convert import true_positions
-from .entries import (
+from jnd_sparse.convert import true_positions
+from jnd_sparse.cpu import dispatch
+from jnd_sparse.entries import (
+    arrays,
+    buffer,
     compiled,
+    csr_buffers,
     entry_rows,
     find,
     fit_indptr,
+    moves_values,
     offsets,
     positions,
+    rows_of,
     search,
     take,
 )
-from .formats import CSR, RowSparse, index_dtype
-
-
-def gather_spans(
-    x: CSR, starts: jax.Array, stops: jax.Array, capacity: int
-) -> tuple[CSR, jax.Array]:
-    """The matrix whose row `i` holds the entries of `x` from `starts[i]` up to `stops[i]`."""
-    starts = fit_indptr(starts, x.capacity)
-    totals = offsets(jnp.maximum(fit_indptr(stops, x.capacity) - starts, 0))
-    indptr = fit_indptr(totals, capacity)
-    rows = entry_rows(indptr, capacity)
-    source = positions(capacity) + take(starts - totals[:-1], rows)
-    data = take(x.data, source, rows < len(starts))
-    return CSR(data, take(x.indices, source), indptr, (len(starts), x.shape[1])), totals[-1]
+from jnd_sparse.formats import CSR, RowSparse, index_dtype
 
 
 def row_spans(x: CSR, ids: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Where the entries of each of the rows `ids` start and stop."""
-    valid = (ids >= 0) & (ids.astype(int) < x.shape[0])
-    return take(x.indptr, ids, valid), take(x.indptr, ids.astype(int) + 1, valid)
+    ids = ids.astype(int)
+    valid = (ids >= 0) & (ids < x.shape[0])
+    return take(x.indptr, ids, valid), take(x.indptr, ids + 1, valid)
+
+
+def _gather(x: CSR, ids: jax.Array, *, capacity: int) -> tuple[CSR, jax.Array]:
+    starts, stops = row_spans(x, ids)
+    totals = offsets(stops - starts)
+    indptr = fit_indptr(totals, capacity)
+    source = positions(capacity) + take(starts - totals[:-1], entry_rows(indptr, capacity=capacity))
+    shape = len(ids), x.shape[1]
+    return CSR(take(x.data, source), take(x.indices, source), indptr, shape), totals[-1]
+
+
+@moves_values
+@dispatch.replaces(_gather)
+def _native_gather(x: CSR, ids: jax.Array, *, capacity: int) -> tuple[CSR, jax.Array]:
+    shape = len(ids), x.shape[1]
+    lengths = buffer(x.indptr.dtype, len(ids))
+    results = csr_buffers(x.data.dtype, shape, capacity), buffer(int), lengths
+    (data, indices, indptr), needed, _ = dispatch.call(
+        ".structure:take_rows", results, arrays(x), ids
+    )
+    return CSR(data, indices, indptr, shape), needed
 
 
 @compiled("capacity")
 def take_rows(x: CSR, ids: jax.Array, capacity: int) -> tuple[CSR, jax.Array]:
     """The rows in the vector `ids`, which may repeat."""
-    return gather_spans(x, *row_spans(x, ids), capacity)
+    return _native_gather(x, ids if ids.dtype == jnp.int32 else ids.astype(int), capacity=capacity)
 
 
 @compiled("size", "step", "capacity")
@@ -55,7 +70,8 @@ def slice_rows(
     x: CSR, start: jax.Array | int, size: int, step: int, capacity: int
 ) -> tuple[CSR, jax.Array]:
     """The `size` rows `start, start + step, ...`. The capacity of `x` always suffices."""
-    return take_rows(x, start + step * jnp.arange(size), capacity)
+    ids = jnp.clip(start + step * jnp.arange(size), -1, x.shape[0])
+    return take_rows(x, ids.astype(index_dtype(x.shape[0])), capacity)
 
 
 @compiled("columns", "capacity")
@@ -67,13 +83,16 @@ def slice_columns(x: CSR, columns: range, capacity: int) -> tuple[CSR, jax.Array
         search(x.indices, x.indptr[:-1], x.indptr[1:], jnp.full(x.shape[0], bound, x.indices.dtype))
         for bound in ((first, ascending[-1] + 1) if columns else (0, 0))
     )
-    x, needed = gather_spans(x, starts, stops, capacity if step == 1 else x.capacity)
+    # Cut the entries at both ends of the range in each row, and keep every other piece.
+    cuts = jnp.append(jnp.stack([starts, stops], axis=1), x.count)
+    pieces = replace(x, indptr=cuts, shape=(2 * x.shape[0], x.shape[1]))
+    x, needed = slice_rows(pieces, 0, x.shape[0], 2, capacity if step == 1 else x.capacity)
     x = replace(x, indices=x.indices - first if columns else x.indices)
     if step > 1:
         x, needed = keep_entries(x, x.indices % step == 0, capacity)
     data, indices = x.data, x.indices // step
     if columns.step < 0:
-        starts, stops = row_spans(x, entry_rows(x.indptr, capacity))
+        starts, stops = row_spans(x, rows_of(x))
         mirror = stops - 1 - (positions(capacity) - starts)
         data, indices = take(data, mirror), width - 1 - take(indices, mirror)
     return CSR(data, indices.astype(index_dtype(width)), x.indptr, (x.shape[0], width)), needed

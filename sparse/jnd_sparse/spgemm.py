@@ -13,10 +13,26 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from .entries import compiled, distinct_pairs, entry_rows, fit_indptr, offsets, take
-from .formats import CSR
-from .select import find_elements, row_spans
+from jnd_sparse.convert import sort_rows
+from jnd_sparse.cpu import dispatch
+from jnd_sparse.entries import (
+    arrays,
+    buffer,
+    compiled,
+    csr_buffers,
+    distinct_pairs,
+    entry_rows,
+    fit_indptr,
+    offsets,
+    rows_of,
+    take,
+)
+from jnd_sparse.formats import CSR, sum_dtype
+from jnd_sparse.select import find_elements, row_spans
+
+_SPARSE_COLUMNS = 8
 
 State = TypeVar("State")
 Factors = tuple[CSR, CSR, CSR]
@@ -34,14 +50,14 @@ def _fold_terms(
     starts, stops = (fit_indptr(ends, b.capacity) for ends in row_spans(b, a.live_indices(-1)))
     entry_terms = offsets(jnp.maximum(stops - starts, 0))
     row_terms = take(entry_terms, a.indptr)
-    rows = entry_rows(a.indptr, a.capacity)
+    rows = rows_of(a)
 
     def step(carry: tuple[jax.Array, State]) -> tuple[jax.Array, State]:
         first, state = carry
         fitting = jnp.sum(row_terms[1:] <= row_terms[first] + room)
         stop = jnp.maximum(fitting, first + 1)
         terms = row_terms[first] + jnp.arange(room)
-        in_a = entry_rows(fit_indptr(entry_terms - row_terms[first], room), room)
+        in_a = entry_rows(fit_indptr(entry_terms - row_terms[first], room), capacity=room)
         in_b = terms + take(starts - entry_terms[:-1], in_a)
         term_rows = jnp.where(terms < row_terms[stop], take(rows, in_a), height)
         return stop, visit(state, term_rows, in_a, in_b)
@@ -94,13 +110,46 @@ def _contract_backward(free: int, factors: Factors, cotangent: jax.Array) -> tup
 _contract.defvjp(lambda free, factors: (_contract(free, factors), factors), _contract_backward)
 
 
+def _product(a: CSR, b: CSR, *, capacity: int) -> tuple[CSR, jax.Array]:
+    indices, totals = _pattern(a, b, capacity)
+    shape = a.shape[0], b.shape[1]
+    c = CSR(jnp.zeros(capacity, a.data.dtype), indices, fit_indptr(totals, capacity), shape)
+    return replace(c, data=_contract(2, (a, b, c))), totals[-1]
+
+
+@dispatch.replaces(_product)
+def _native_product(a: CSR, b: CSR, *, capacity: int) -> tuple[CSR, jax.Array]:
+    height, width = shape = a.shape[0], b.shape[1]
+    # The kernel holds a dense row, so number the columns in use where those are far fewer.
+    renumber = width > _SPARSE_COLUMNS * b.capacity
+    if renumber:
+        columns, _, ranks = sort_rows(b.indices, jnp.pad(b.count[None], (1, 0)))
+        b, width = replace(b, indices=ranks), b.capacity
+    results = csr_buffers(a.data.dtype, (height, width), capacity), buffer(int), buffer(int, height)
+    operands = arrays(a), arrays(b), width
+    (data, indices, indptr), needed, _ = dispatch.call(".spgemm:product", results, *operands)
+    return CSR(data, take(columns, indices) if renumber else indices, indptr, shape), needed
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _matmul(capacity: int, a: CSR, b: CSR) -> tuple[CSR, jax.Array]:
+    return _native_product(a, b, capacity=capacity)
+
+
+def _matmul_forward(capacity: int, a: CSR, b: CSR) -> tuple[tuple[CSR, jax.Array], Factors]:
+    c, needed = _matmul(capacity, a, b)
+    return (c, needed), (a, b, c)
+
+
+_matmul.defvjp(
+    _matmul_forward, lambda _, factors, ct: _contract_backward(2, factors, ct[0].data)[0][:2]
+)
+
+
 @compiled("capacity")
 def matmul(a: CSR, b: CSR, capacity: int) -> tuple[CSR, jax.Array]:
     """`a @ b`, and the entries that it needs (see `entries`). Terms that cancel leave an entry."""
     dtype = jnp.result_type(a.data, b.data)
-    wide = jnp.promote_types(dtype, "float32" if jnp.issubdtype(dtype, jnp.inexact) else "int32")
-    a, b = (replace(x, data=x.data.astype(wide)) for x in (a, b))
-    indices, totals = _pattern(a, b, capacity)
-    shape = a.shape[0], b.shape[1]
-    c = CSR(jnp.zeros(capacity, wide), indices, fit_indptr(totals, capacity), shape)
-    return replace(c, data=_contract(2, (a, b, c)).astype(dtype)), totals[-1]
+    wide = np.dtype(np.int32) if dtype.kind == "b" else sum_dtype(dtype)
+    c, needed = _matmul(capacity, *(replace(x, data=x.data.astype(wide)) for x in (a, b)))
+    return replace(c, data=c.data.astype(dtype)), needed

@@ -1,0 +1,130 @@
+"""Kernels that sort rows and merge sorted ones. Their twins say what they compute."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from jnd_sparse.cpu.lowlevel import intrinsic, jit
+from jnd_sparse.cpu.spans import clamp, loop, move, row_parts, row_share, span, u, use_huge_pages
+from jnd_sparse.cpu.threads import parallel
+
+_RUN = 32  # entries that are sorted by insertion, before runs are merged
+
+
+@loop
+def _merge_runs(start: int, middle: int, stop: int, pairs: Any, spare: Any) -> None:
+    keys, order = pairs
+    move(spare[0], start, keys, start, middle - start)
+    move(spare[1], start, order, start, middle - start)
+    at, left, right = start, start, middle
+    while left < middle and right < stop:
+        left_key, right_key = spare[0][u(left)], keys[u(right)]
+        left_entry, right_entry = spare[1][u(left)], order[u(right)]
+        is_left = left_key <= right_key
+        keys[u(at)] = left_key if is_left else right_key
+        order[u(at)] = left_entry if is_left else right_entry
+        at, left, right = at + 1, left + is_left, right + 1 - is_left
+    move(keys, at, spare[0], left, middle - left)
+    move(order, at, spare[1], left, middle - left)
+
+
+@loop
+def _sort_part(part: int, parts: int, indices: Any, indptr: Any, pairs: Any, spare: Any) -> None:
+    keys, order = pairs
+    for row in range(*row_share(indptr, part, parts)):
+        start, stop = span(indptr, row, keys.size)
+        for entry in range(start, stop):
+            key, at = indices[u(entry)], entry
+            first = entry - ((entry - start) & (_RUN - 1))
+            while at > first and keys[u(at - 1)] > key:
+                keys[u(at)], order[u(at)] = keys[u(at - 1)], order[u(at - 1)]
+                at -= 1
+            keys[u(at)], order[u(at)] = key, entry
+        run = _RUN
+        while run < stop - start:
+            for middle in range(start + run, stop, 2 * run):
+                if keys[middle - 1] > keys[middle]:
+                    _merge_runs(middle - run, middle, min(middle + run, stop), pairs, spare)
+            run *= 2
+
+
+@jit
+def sort_rows(pool: int, indices: Any, indptr: Any, out: Any, order: Any, spare_keys: Any) -> None:
+    keys, out_indptr, slots = out
+    use_huge_pages(keys)
+    use_huge_pages(order)
+    use_huge_pages(slots)
+    parts = row_parts(pool, indptr)
+    parallel(pool, _sort_part, parts, (parts, indices, indptr, (keys, order), (spare_keys, slots)))
+    for entry in range(slots.size):
+        slots[entry] = slots.size
+    out_indptr[0] = count = start = previous = 0
+    for row in range(indptr.size - 1):
+        stop = clamp(indptr[row + 1], start, keys.size)
+        for entry in range(start, stop):
+            key = keys[u(entry)]
+            count += (entry == start) | (key != previous)
+            keys[u(count - 1)] = previous = key
+            slots[u(clamp(order[u(entry)], start, stop - 1))] = count - 1
+        out_indptr[row + 1], start = count, stop
+
+
+@intrinsic
+def _masked(typing: Any, value: Any, keep: Any) -> Any:
+    """`value` if `keep`, else zero. LLVM would choose between floats with a branch."""
+
+    def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word = ir.IntType(value.bitwidth)
+        bits = builder.and_(builder.bitcast(args[0], word), builder.sext(args[1], word))
+        return builder.bitcast(bits, args[0].type)
+
+    return value(value, types.boolean), write
+
+
+@loop
+def _add_part(part: int, a: Any, b: Any, sign: int, out: Any, written: Any) -> None:
+    """Merge some rows into the place where they would lie if no columns were shared."""
+    data, indices, indptr = out
+    factor = data.dtype.type(sign)
+    first, last = row_share(a[2], part, len(written))
+    i, j = clamp(a[2][first], 0, a[0].size), clamp(b[2][first], 0, b[0].size)
+    written[part, 0] = at = i + j
+    for row in range(first, last):
+        a_stop = clamp(a[2][u(row + 1)], i, a[0].size)
+        b_stop = clamp(b[2][u(row + 1)], j, b[0].size)
+        while i < a_stop and j < b_stop:
+            a_column, b_column = a[1][u(i)], b[1][u(j)]
+            in_a, in_b = a_column <= b_column, b_column <= a_column
+            indices[u(at)] = min(a_column, b_column)
+            data[u(at)] = _masked(a[0][u(i)], in_a) + factor * _masked(b[0][u(j)], in_b)
+            at, i, j = at + 1, i + in_a, j + in_b
+        while i < a_stop:
+            indices[u(at)], data[u(at)] = a[1][u(i)], a[0][u(i)]
+            at, i = at + 1, i + 1
+        while j < b_stop:
+            indices[u(at)], data[u(at)] = b[1][u(j)], factor * b[0][u(j)]
+            at, j = at + 1, j + 1
+        indptr[u(row + 1)] = at
+    written[part, 1] = at
+
+
+@jit
+def add(pool: int, a: Any, b: Any, sign: int, out: Any) -> None:
+    """The result has room for all entries of both."""
+    data, indices, indptr = out
+    use_huge_pages(data)
+    use_huge_pages(indices)
+    parts = row_parts(pool, a[2])
+    written = np.empty((parts, 2), np.int64)
+    parallel(pool, _add_part, parts, (a, b, sign, out, written))
+    indptr[0] = at = 0
+    for part in range(parts):
+        start, count = written[part, 0], written[part, 1] - written[part, 0]
+        if start > at:
+            move(data, at, data, start, count)
+            move(indices, at, indices, start, count)
+            for row in range(*row_share(a[2], part, parts)):
+                indptr[u(row + 1)] -= start - at
+        at += count

@@ -1,0 +1,210 @@
+"""Kernels that count, find and move stored entries. Their twins say what they compute."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from jnd_sparse.cpu.lowlevel import intrinsic, jit
+from jnd_sparse.cpu.spans import (
+    AHEAD,
+    clamp,
+    lay_out,
+    look_ahead,
+    loop,
+    lowest_bit,
+    move,
+    picked_span,
+    prefetch,
+    row_parts,
+    row_share,
+    span,
+    u,
+    use_huge_pages,
+)
+from jnd_sparse.cpu.threads import parallel, part_count, share, thread_count
+
+_SEARCH_STEPS = 16
+
+
+@jit
+def offsets(pool: int, lengths: Any, totals: Any) -> None:
+    total = totals[0] = 0
+    for row in range(lengths.size):
+        total += lengths[row]
+        totals[row + 1] = total
+
+
+@jit
+def entry_rows(pool: int, indptr: Any, rows: Any) -> None:
+    start = 0
+    for row in range(indptr.size):
+        stop = clamp(indptr[row + 1], start, rows.size) if row + 1 < indptr.size else rows.size
+        for entry in range(start, stop):
+            rows[u(entry)] = row
+        start = stop
+
+
+@loop
+def _search_part(
+    part: int, parts: int, keys: Any, starts: Any, stops: Any, targets: Any, found: Any
+) -> None:
+    for i in range(*share(found.size, part, parts)):
+        low = clamp(starts[i], 0, keys.size)
+        size = clamp(stops[i], low, keys.size) - low
+        while size:
+            half = size >> 1
+            low += (size - half) * (keys[u(low + half)] < targets[i])
+            size = half
+        found[i] = low
+
+
+@jit
+def search(pool: int, keys: Any, starts: Any, stops: Any, targets: Any, found: Any) -> None:
+    parts = part_count(pool, _SEARCH_STEPS * found.size)
+    parallel(pool, _search_part, parts, (parts, keys, starts, stops, targets, found))
+
+
+@loop
+def _gather_part(part: int, parts: int, x: Any, ids: Any, out: Any) -> None:
+    for row in range(*row_share(out[2], part, parts)):
+        look_ahead(ids, row, *x)
+        source, _ = picked_span(x[2], np.int64(ids[u(row)]), x[0].size)
+        start, stop = span(out[2], row, out[0].size)
+        move(out[0], start, x[0], source, stop - start)
+        move(out[1], start, x[1], source, stop - start)
+
+
+@jit
+def take_rows(pool: int, x: Any, ids: Any, out: Any, needed: Any, lengths: Any) -> None:
+    for row in range(ids.size):
+        start, stop = picked_span(x[2], np.int64(ids[row]), x[0].size)
+        lengths[row] = stop - start
+    lay_out(lengths, out, needed)
+    if out[0].size:
+        parts = row_parts(pool, out[2])
+        parallel(pool, _gather_part, parts, (parts, x, ids, out))
+
+
+@intrinsic
+def _is_nonzero(typing: Any, value: Any) -> Any:
+    """1 or 0. It goes by the bits, as XLA's threads compare subnormal numbers as zero."""
+
+    def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = args[0]
+        if isinstance(value, types.Float):
+            word = ir.IntType(value.bitwidth)
+            bits = builder.shl(builder.bitcast(bits, word), word(1))
+        return builder.zext(builder.icmp_unsigned("!=", bits, bits.type(0)), ir.IntType(64))
+
+    return types.int64(value), write
+
+
+@loop
+def _count_nonzero_part(part: int, parts: int, dense: Any, lengths: Any) -> None:
+    for row in range(*share(lengths.size, part, parts)):
+        count = 0
+        for column in range(dense.shape[1]):
+            count += _is_nonzero(dense[u(row), column])
+        lengths[row] = count
+
+
+@loop
+def _pack_part(part: int, parts: int, dense: Any, out: Any) -> None:
+    data, indices, indptr = out
+    height, width = dense.shape
+    for row in range(*share(height, part, parts)):
+        at, stop = span(indptr, row, data.size)
+        block = 0
+        while at < stop and block < width:
+            mask = 0
+            for bit in range(min(width - block, 64)):
+                mask |= _is_nonzero(dense[u(row), u(block + bit)]) << bit
+            while mask and at < stop:
+                column = block + lowest_bit(mask)
+                data[u(at)], indices[u(at)] = dense[u(row), u(column)], column
+                mask &= mask - 1
+                at += 1
+            block += 64
+
+
+@jit
+def dense_to_csr(pool: int, dense: Any, out: Any, needed: Any, lengths: Any) -> None:
+    parts = part_count(pool, dense.size // 4)
+    parallel(pool, _count_nonzero_part, parts, (parts, dense, lengths))
+    lay_out(lengths, out, needed)
+    parallel(pool, _pack_part, parts, (parts, dense, out))
+
+
+@loop
+def _unpack_part(part: int, parts: int, x: Any, dense: Any) -> None:
+    data, indices, indptr = x
+    height, width = dense.shape
+    for row in range(*share(height, part, parts)):
+        for column in range(width):
+            dense[u(row), column] = 0
+        for entry in range(*span(indptr, row, data.size)):
+            if 0 <= indices[u(entry)] < width:
+                dense[u(row), u(indices[u(entry)])] = data[u(entry)]
+
+
+@jit
+def csr_to_dense(pool: int, x: Any, dense: Any) -> None:
+    use_huge_pages(dense)
+    parts = part_count(pool, dense.size // 4)
+    parallel(pool, _unpack_part, parts, (parts, x, dense))
+
+
+@loop
+def _count_columns_part(part: int, count: int, indices: Any, cursors: Any) -> None:
+    parts, width = cursors.shape
+    for column in range(width):
+        cursors[u(part), column] = 0
+    for entry in range(*share(count, part, parts)):
+        if 0 <= indices[u(entry)] < width:
+            cursors[u(part), u(indices[u(entry)])] += 1
+
+
+@loop
+def _deal_part(part: int, count: int, x: Any, cursors: Any, out: Any) -> None:
+    data, indices, indptr = x
+    parts, width = cursors.shape
+    own = cursors[part]
+    start, last = share(count, part, parts)
+    for row in range(indptr.size - 1):
+        stop = clamp(indptr[row + 1], start, last)
+        for entry in range(start, stop):
+            if entry + 2 * AHEAD < last:
+                prefetch(own, indices[u(entry + 2 * AHEAD)])
+                coming = own[u(clamp(indices[u(entry + AHEAD)], 0, width - 1))]
+                prefetch(out[0], coming)
+                prefetch(out[1], coming)
+            column = indices[u(entry)]
+            if 0 <= column < width:
+                at = own[u(column)]
+                own[u(column)] = at + 1
+                out[0][u(at)], out[1][u(at)] = data[u(entry)], row
+        start = stop
+
+
+@jit
+def transpose(pool: int, x: Any, out: Any) -> None:
+    """A counting sort. Each part has a cursor for each column, so wide matrices get few parts."""
+    count = clamp(x[2][-1], 0, x[0].size)
+    indptr = out[2]
+    width = indptr.size - 1
+    indptr[0] = total = 0
+    if not width:
+        return
+    parts = min(min(part_count(pool, count), thread_count(pool)), 1 + count // width)
+    cursors = np.empty((parts, width), indptr.dtype)
+    use_huge_pages(cursors)
+    use_huge_pages(out[0])
+    use_huge_pages(out[1])
+    parallel(pool, _count_columns_part, parts, (count, x[1], cursors))
+    for column in range(width):
+        for part in range(parts):
+            cursors[part, column], total = total, total + cursors[part, column]
+        indptr[column + 1] = total
+    parallel(pool, _deal_part, parts, (count, x, cursors, out))
