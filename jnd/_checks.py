@@ -21,6 +21,7 @@ import numpy as np
 from jax import lax
 
 from jnd import _jax
+from jnd._core import widest
 from jnd._errors import Error, caller
 
 T = TypeVar("T")
@@ -127,10 +128,6 @@ def require(
     return routed  # type: ignore[no-any-return]
 
 
-def _wide(kind: type) -> Any:
-    return jax.dtypes.canonicalize_dtype(kind)
-
-
 def manual_axes() -> tuple[Any, ...]:
     """The mesh axes of the `shard_map` that is being traced."""
     return tuple(jax.sharding.get_abstract_mesh().manual_axes)
@@ -144,7 +141,7 @@ def varying(x: jax.Array) -> jax.Array:
 
 def no_fault() -> jax.Array:
     """The record of a check that passed."""
-    return varying(jnp.zeros(3, _wide(np.int64)))
+    return varying(jnp.zeros(3, widest(int)))
 
 
 def _record(bad: jax.Array, values: jax.Array) -> jax.Array:
@@ -161,8 +158,8 @@ def _record(bad: jax.Array, values: jax.Array) -> jax.Array:
 
 def _search(bad: jax.Array, values: jax.Array) -> jax.Array:
     if jnp.issubdtype(values.dtype, jnp.floating):
-        values = lax.bitcast_convert_type(values.astype(_wide(np.float64)), _wide(np.int64))
-    found, position, (bits,) = _first(bad, [values.astype(_wide(np.int64))])
+        values = lax.bitcast_convert_type(values.astype(widest(float)), widest(int))
+    found, position, (bits,) = _first(bad, [values.astype(widest(int))])
     return varying(jnp.stack([found.astype(bits.dtype), position, bits]))
 
 
@@ -171,7 +168,7 @@ def _first(mask: jax.Array, columns: Sequence[jax.Array]) -> tuple[Any, Any, lis
 
     It is one reduction, so that a sharded array is never gathered.
     """
-    end, zero = np.array(mask.size, _wide(np.int64)), np.array(0, _wide(np.int64))
+    end, zero = np.array(mask.size, widest(int)), np.array(0, widest(int))
     places = jnp.where(mask, jnp.arange(mask.size, dtype=end.dtype).reshape(mask.shape), end)
 
     def earlier(a: Any, b: Any) -> Any:

@@ -65,6 +65,11 @@ def unwrap(data: Operand) -> jax.Array:
     return data if isinstance(data, jax.Array) else jnp.asarray(data)
 
 
+def widest(kind: type) -> np.dtype[Any]:
+    """The 64-bit type for `int` or `float`, or the 32-bit one where 64-bit mode is off."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(kind))
+
+
 def stype_of(data: object) -> StorageType:
     """The storage type of any argument."""
     return data.stype if isinstance(data, BaseArray) else "default"

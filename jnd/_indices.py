@@ -10,7 +10,7 @@ import numpy as np
 
 from jnd._checks import require
 from jnd._core import Operand, unwrap
-from jnd._dtypes import has_64_bits, is_float, widened
+from jnd._dtypes import DType, has_64_bits, is_float, widened
 from jnd._errors import BoundsError, DTypeError
 from jnd_sparse.formats import index_dtype
 
@@ -59,6 +59,22 @@ def checked_index(
     return jnp.where(found < 0, found + size, found) if negative else found
 
 
+def largest_whole(dtype: DType) -> int:
+    """The number up to which `dtype` holds every whole number."""
+    if is_float(dtype):
+        return int(2 ** (jnp.finfo(dtype).nmant + 1))
+    return 1 if dtype.kind == "b" else int(np.iinfo(dtype).max)
+
+
+def require_reach(dtype: DType, largest: int, name: str) -> None:
+    """`dtype`, which is that of `name`, tells all positions up to `largest` apart."""
+    if largest > largest_whole(dtype):
+        raise DTypeError(
+            f"{name} is {dtype}, which is exact only up to {largest_whole(dtype)}, but must reach "
+            f'{largest}. Use dtype="{index_dtype(largest)}".'
+        )
+
+
 def _addressable(values: Operand, name: str, largest: int) -> jax.Array:
     """`values` in a type to compare in, unless theirs may already have rounded an index."""
     x = unwrap(values)
@@ -66,11 +82,8 @@ def _addressable(values: Operand, name: str, largest: int) -> jax.Array:
         raise DTypeError(f"{name} needs 64-bit mode, which JAX_ENABLE_X64=0 turned off.")
     if x.dtype == bool:
         return x.astype(np.int32)
-    if is_float(x.dtype) and largest > (exact := 2 ** (jnp.finfo(x.dtype).nmant + 1)):
-        raise DTypeError(
-            f"{name} is {x.dtype}, which is exact only up to {exact}, but must reach {largest}. "
-            f'Create it with dtype="{index_dtype(largest)}".'
-        )
+    if is_float(x.dtype):
+        require_reach(x.dtype, largest, name)
     return x
 
 

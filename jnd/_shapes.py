@@ -68,12 +68,21 @@ def require_shape(x: jax.Array, name: str, shape: Sequence[int], reason: str) ->
         raise ShapeError(f"{name} has shape {x.shape}, but must be {tuple(shape)} {reason}.")
 
 
-def require_arrays(arrays: Sequence[object], num_args: int | None = None) -> None:
-    """A `*data` parameter got some arrays, and as many as `num_args` says."""
+def require_at_least(low: int, **counts: int) -> None:
+    """Each named count is `low` or more."""
+    for name, count in counts.items():
+        if count < low:
+            raise ArgumentError(f"{name} is {count}, but must be at least {low}.")
+
+
+def require_arrays(
+    arrays: Sequence[object], count: int | None = None, name: str = "num_args"
+) -> None:
+    """A `*data` parameter got some arrays, and as many as the parameter `name` says."""
     if not arrays:
         raise ArgumentError("at least one array is needed.")
-    if num_args not in (None, len(arrays)):
-        raise ArgumentError(f"num_args is {num_args}, but there are {len(arrays)} arrays.")
+    if count not in (None, len(arrays)):
+        raise ArgumentError(f"{name} is {count}, but there are {len(arrays)} arrays.")
 
 
 def broadcast_shape(**shapes: tuple[int, ...]) -> tuple[int, ...]:
