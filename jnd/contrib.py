@@ -1,5 +1,13 @@
 """MXNet's `contrib` operators."""
 
+from jnd._ops.coordinates import index_array as index_array
+from jnd._ops.creation import arange_like as arange_like
+from jnd._ops.gradient_flow import gradientmultiplier as gradientmultiplier
+from jnd._ops.gradient_flow import round_ste as round_ste
+from jnd._ops.gradient_flow import sign_ste as sign_ste
+from jnd._ops.indexing import SparseEmbedding as SparseEmbedding
+from jnd._ops.indexing import boolean_mask as boolean_mask
+from jnd._ops.indexing import index_copy as index_copy
 from jnd._ops.nn.linear import div_sqrt_dim as div_sqrt_dim
 from jnd._ops.nn.linear import interleaved_matmul_encdec_qk as interleaved_matmul_encdec_qk
 from jnd._ops.nn.linear import interleaved_matmul_encdec_valatt as interleaved_matmul_encdec_valatt
@@ -9,3 +17,8 @@ from jnd._ops.nn.linear import (
 )
 from jnd._ops.nn.normalization import BatchNormWithReLU as BatchNormWithReLU
 from jnd._ops.nn.normalization import SyncBatchNorm as SyncBatchNorm
+from jnd._ops.statistics import allclose as allclose
+from jnd._ops.unary import isfinite as isfinite
+from jnd._ops.unary import isinf as isinf
+from jnd._ops.unary import isnan as isnan
+from jnd._ops.unary import quadratic as quadratic

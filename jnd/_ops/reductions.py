@@ -1,20 +1,45 @@
-"""Operators that reduce axes."""
+"""Operators that reduce axes.
+
+Each takes `axis`, or with `exclude` every other axis, and a full reduction has shape (1,). Sums
+and products of integers never wrap: 8- and 16-bit types give int64, and a result that does not
+fit a wider type is a `DTypeError`.
+"""
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 
-from jnd._core import ArrayLike, Axes, wrap
-from jnd._dtypes import number, widened
+from jnd._checks import require
+from jnd._core import ArrayLike, Axes, unwrap, widest, wrap
+from jnd._dtypes import (
+    FLOAT32,
+    DType,
+    DTypeLike,
+    as_dtype,
+    converted,
+    floating,
+    is_float,
+    number,
+    widened,
+)
+from jnd._errors import DTypeError, ShapeError
 from jnd._operator import operator
-from jnd._shapes import at_least_1d, checked_axes
+from jnd._ops.creation import fill_value
+from jnd._ops.unary import magnitude
+from jnd._shapes import at_least_1d, checked_axes, checked_axis, require_arrays
 
 if TYPE_CHECKING:
     from jnd._ndarray import NDArray
+# It takes an array and the axes to remove.
+Reducer = Callable[[jax.Array, tuple[int, ...]], jax.Array]
 
 
 def reduced_axes(ndim: int, axis: Axes, exclude: bool) -> tuple[int, ...]:
@@ -25,12 +50,96 @@ def reduced_axes(ndim: int, axis: Axes, exclude: bool) -> tuple[int, ...]:
     return tuple(i for i in range(ndim) if (i in named) != exclude)
 
 
-def _reduce(
-    formula: Callable[..., jax.Array], data: ArrayLike, axis: Axes, keepdims: bool, exclude: bool
+def reduce(
+    reducer: Reducer, x: jax.Array, axis: Axes, keepdims: bool, exclude: bool = False
 ) -> NDArray:
-    x = number(data)
-    result = formula(widened(x), axis=reduced_axes(x.ndim, axis, exclude), keepdims=keepdims)
-    return wrap(at_least_1d(result.astype(x.dtype)))
+    """Apply `reducer` along the axes that a user named, and give the result MXNet's shape."""
+    axes = reduced_axes(x.ndim, axis, exclude)
+    result = reducer(x, axes)
+    return wrap(at_least_1d(lax.expand_dims(result, axes) if keepdims else result))
+
+
+def require_elements(x: jax.Array, axes: tuple[int, ...]) -> None:
+    """There is something to choose from along `axes`."""
+    for axis in axes:
+        if not x.shape[axis]:
+            raise ShapeError(f"data has shape {x.shape}, so there is nothing along axis {axis}.")
+
+
+def accumulated(
+    formula: Callable[[jax.Array], jax.Array], x: jax.Array, dtype: DType | None = None
+) -> jax.Array:
+    """A sum or product of `x`, without overflow on the way or a wrapped integer at the end."""
+    if is_float(x.dtype):
+        return formula(widened(x)).astype(x.dtype)
+    dtype = dtype or (widest(int) if x.dtype.itemsize < 4 else x.dtype)
+    result, estimate = formula(x.astype(dtype)), formula(x.astype(widest(float)))
+    # Wrapping moves a result by a multiple of the type's whole range.
+    has_wrapped = jnp.abs(estimate - result.astype(estimate.dtype)) > float(
+        np.iinfo(dtype).max // 2
+    )
+    message = f"result$at is $value, which does not fit {dtype}. Convert the array with astype."
+    return require(~has_wrapped, result, DTypeError, message, shown=estimate)
+
+
+def _sum(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+    return accumulated(lambda x: jnp.sum(x, axes, x.dtype), x)
+
+
+def _prod(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+    return accumulated(lambda x: jnp.prod(x, axes, x.dtype), x)
+
+
+def _mean(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+    count = math.prod(x.shape[axis] for axis in axes)
+    return (_sum(widened(x), axes) / float(count)).astype(x.dtype)
+
+
+def _variance(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+    wide = widened(x)
+    return _mean(jnp.square(wide - lax.expand_dims(_mean(wide, axes), axes)), axes).astype(x.dtype)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 2))
+def _extreme(choose: Reducer, x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+    require_elements(x, axes)
+    return choose(x, axes)
+
+
+@_extreme.defjvp
+def _extreme_jvp(
+    choose: Reducer, axes: tuple[int, ...], primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    # JAX would share the gradient among ties. MXNet gives each of them all of it.
+    (x,), (tangent,) = primals, tangents
+    best = _extreme(choose, x, axes)
+    return best, jnp.sum(jnp.where(x == lax.expand_dims(best, axes), tangent, 0), axes)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _length(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+    """The Euclidean norm. A second pass rescales, if the squares overflowed or vanished."""
+    kind = jnp.finfo(x.dtype)
+    squares = _sum(x * x, axes)
+
+    def rescaled() -> jax.Array:
+        shift = 2.0 ** (kind.maxexp * 3 // 4)
+        scale = jnp.where(is_safe, 1, jnp.where(squares > 1, 1 / shift, shift)).astype(x.dtype)
+        return jnp.sqrt(_sum(jnp.square(x * lax.expand_dims(scale, axes)), axes)) / scale
+
+    is_safe = (squares > kind.tiny / kind.eps**2) & (squares <= kind.max)
+    length: jax.Array = lax.cond(is_safe.all(), lambda: jnp.sqrt(squares), rescaled)
+    return length
+
+
+@_length.defjvp
+def _length_jvp(
+    axes: tuple[int, ...], primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    (x,), (tangent,) = primals, tangents
+    length = _length(x, axes)
+    direction = x / lax.expand_dims(jnp.where(length == 0, 1, length), axes)
+    return length, jnp.sum(direction * tangent, axes)
 
 
 @operator
@@ -38,15 +147,103 @@ def sum(
     data: ArrayLike, axis: Axes = None, keepdims: bool = False, exclude: bool = False
 ) -> NDArray:
     """Add up the elements along `axis`, or with `exclude` along every other axis."""
-    return _reduce(jnp.sum, data, axis, keepdims, exclude)
+    return reduce(_sum, number(data), axis, keepdims, exclude)
+
+
+@operator
+def nansum(
+    data: ArrayLike, axis: Axes = None, keepdims: bool = False, exclude: bool = False
+) -> NDArray:
+    """As `sum`, with NaN counted as 0."""
+    x = number(data)
+    return reduce(_sum, jnp.where(jnp.isnan(x), 0, x), axis, keepdims, exclude)
+
+
+@operator
+def prod(
+    data: ArrayLike, axis: Axes = None, keepdims: bool = False, exclude: bool = False
+) -> NDArray:
+    """Multiply the elements along `axis`, or with `exclude` along every other axis."""
+    return reduce(_prod, number(data), axis, keepdims, exclude)
+
+
+@operator
+def nanprod(
+    data: ArrayLike, axis: Axes = None, keepdims: bool = False, exclude: bool = False
+) -> NDArray:
+    """As `prod`, with NaN counted as 1."""
+    x = number(data)
+    return reduce(_prod, jnp.where(jnp.isnan(x), 1, x), axis, keepdims, exclude)
 
 
 @operator
 def mean(
     data: ArrayLike, axis: Axes = None, keepdims: bool = False, exclude: bool = False
 ) -> NDArray:
-    """The average along `axis`, or with `exclude` along every other axis."""
-    return _reduce(jnp.mean, data, axis, keepdims, exclude)
+    """The average along `axis`, or with `exclude` along every other axis. It is a float."""
+    return reduce(_mean, floating(data), axis, keepdims, exclude)
+
+
+@operator
+def max(
+    data: ArrayLike, axis: Axes = None, keepdims: bool = False, exclude: bool = False
+) -> NDArray:
+    """The largest element along `axis`, or NaN if there is one. Each tie gets the gradient."""
+    return reduce(functools.partial(_extreme, jnp.max), number(data), axis, keepdims, exclude)
+
+
+@operator
+def min(
+    data: ArrayLike, axis: Axes = None, keepdims: bool = False, exclude: bool = False
+) -> NDArray:
+    """The smallest element along `axis`, or NaN if there is one. Each tie gets the gradient."""
+    return reduce(functools.partial(_extreme, jnp.min), number(data), axis, keepdims, exclude)
+
+
+@operator
+def norm(
+    data: ArrayLike,
+    ord: Literal[1, 2] = 2,
+    axis: Axes = None,
+    out_dtype: DTypeLike | None = None,
+    keepdims: bool = False,
+) -> NDArray:
+    """`sum(|x|)` for `ord=1`, or `sqrt(sum(x**2))`, along `axis`. Its gradient at 0 is 0."""
+    x = floating(data)
+    dtype = as_dtype(out_dtype, x.dtype)
+    x = widened(x).astype(dtype) if dtype == np.float64 else widened(x)
+    result = reduce(_length, x, axis, keepdims) if ord == 2 else sum(magnitude(x), axis, keepdims)
+    return wrap(converted(result, dtype, "the norm"))
+
+
+@operator
+def moments(data: ArrayLike, axes: Axes = None, keepdims: bool = False) -> list[NDArray]:
+    """The mean and the variance along `axes`."""
+    x = floating(data)
+    checked_axes(axes, x.ndim, "axes")
+    return [reduce(reducer, x, axes, keepdims) for reducer in (_mean, _variance)]
+
+
+@operator
+def multi_sum_sq(*data: ArrayLike, num_arrays: int | None = None) -> NDArray:
+    """The sum of the squares of each array, as one float32 vector."""
+    require_arrays(data, num_arrays, "num_arrays")
+    sums = [unwrap(sum(jnp.square(widened(floating(x))))) for x in data]
+    return wrap(jnp.concatenate(sums, dtype=FLOAT32))
+
+
+@operator
+def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> NDArray:
+    """The running sum along `axis`, or of the flattened array. `a` is first cast to `dtype`."""
+    x = number(a).ravel() if axis is None else number(a)
+    along = checked_axis(axis or 0, x.ndim)
+    kind = None if dtype is None else as_dtype(dtype)
+    if kind == np.bool_:
+        raise DTypeError('dtype is bool, which cannot hold a sum. Pass dtype="int32".')
+    x = x if kind is None else fill_value(x, "a", kind)
+    return wrap(accumulated(lambda x: lax.cumsum(x, along), x, kind))
 
 
 sum_axis = sum
+max_axis = max
+min_axis = min

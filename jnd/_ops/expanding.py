@@ -1,0 +1,146 @@
+"""Operators that make an array larger, by repeating elements or by filling in around them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal
+
+import jax
+import jax.numpy as jnp
+
+from jnd._core import ArrayLike, Axes, Shape, unwrap, wrap
+from jnd._errors import ShapeError
+from jnd._operator import operator
+from jnd._ops.creation import fill_value, room_for
+from jnd._shapes import (
+    as_tuple,
+    checked_axes,
+    checked_axis,
+    checked_shape,
+    require_at_least,
+    require_min_rank,
+)
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+
+def _stretched(x: jax.Array, name: str, sizes: Iterable[tuple[int, int]]) -> NDArray:
+    """`x` broadcast to the given pairs of axis and size."""
+    shape = list(x.shape)
+    for axis, size in sizes:
+        if shape[axis] not in (1, size):
+            raise ShapeError(
+                f"axis {axis} of {name} {x.shape} cannot become {size}: only size 1 broadcasts."
+            )
+        shape[axis] = size
+    return wrap(jnp.broadcast_to(x, room_for(shape, x.dtype)))
+
+
+@operator
+def broadcast_to(data: ArrayLike, shape: Shape = ()) -> NDArray:
+    """Repeat axes of size 1 to reach `shape`, which has the rank of `data`. A 0 keeps a size."""
+    x, sizes = unwrap(data), checked_shape(shape)
+    if len(sizes) != x.ndim:
+        raise ShapeError(
+            f"shape {sizes} must have as many axes as data {x.shape}. Add some with expand_dims."
+        )
+    return _stretched(x, "data", [(axis, size) for axis, size in enumerate(sizes) if size])
+
+
+@operator
+def broadcast_axis(data: ArrayLike, axis: Shape = (), size: Shape = ()) -> NDArray:
+    """Repeat each of the axes `axis`, which have size 1, to its `size`."""
+    x = unwrap(data)
+    axes, sizes = checked_axes(axis, x.ndim), checked_shape(size, "size")
+    if len(axes) != len(sizes):
+        raise ShapeError(f"axis {axis} and size {size} differ in length.")
+    return _stretched(x, "data", zip(axes, sizes, strict=True))
+
+
+@operator
+def broadcast_like(
+    lhs: ArrayLike, rhs: ArrayLike, lhs_axes: Axes = None, rhs_axes: Axes = None
+) -> NDArray:
+    """Broadcast `lhs` to the shape of `rhs`, or just its `lhs_axes` to the sizes of `rhs_axes`."""
+    x, like = unwrap(lhs), unwrap(rhs)
+    axes = checked_axes(lhs_axes, x.ndim, "lhs_axes")
+    sizes = like.shape
+    if rhs_axes is not None:
+        sizes = tuple(sizes[checked_axis(i, like.ndim, "rhs_axes")] for i in as_tuple(rhs_axes))
+    if len(axes) != len(sizes):
+        raise ShapeError(
+            f"{len(axes)} axes of lhs {x.shape} cannot be paired with {len(sizes)} of rhs "
+            f"{like.shape}. Name as many in lhs_axes as in rhs_axes."
+        )
+    return _stretched(x, "lhs", zip(axes, sizes, strict=True))
+
+
+@operator
+def tile(data: ArrayLike, reps: Shape) -> NDArray:
+    """Repeat the whole array `reps` times along each axis, matched from the right."""
+    x, counts = unwrap(data), checked_shape(reps, "reps")
+    rank = max(x.ndim, len(counts))
+    sizes, counts = ((1,) * (rank - len(given)) + given for given in (x.shape, counts))
+    shape = room_for([size * count for size, count in zip(sizes, counts, strict=True)], x.dtype)
+    return wrap(jnp.zeros(shape, x.dtype) if 0 in shape else jnp.tile(x, counts))
+
+
+@operator
+def repeat(data: ArrayLike, repeats: int, axis: int | None = None) -> NDArray:
+    """Repeat each element `repeats` times along `axis`, or in the flattened array."""
+    x = unwrap(data).ravel() if axis is None else unwrap(data)
+    axis = checked_axis(axis or 0, x.ndim)
+    require_at_least(0, repeats=repeats)
+    shape = room_for((*x.shape[:axis], x.shape[axis] * repeats, *x.shape[axis + 1 :]), x.dtype)
+    return wrap(jnp.zeros(shape, x.dtype) if 0 in shape else jnp.repeat(x, repeats, axis))
+
+
+@operator
+def pad(
+    data: ArrayLike,
+    mode: Literal["constant", "edge", "reflect"],
+    pad_width: Shape,
+    constant_value: float = 0,
+) -> NDArray:
+    """Add a border: a constant, copies of the edge, or a mirror image that omits the edge.
+
+    `pad_width` holds the widths before and after each axis in turn. Any axis may be padded.
+    """
+    x, flat = unwrap(data), as_tuple(pad_width)
+    if len(flat) != 2 * x.ndim or min(flat, default=0) < 0:
+        raise ShapeError(
+            f"pad_width {pad_width} needs 2 widths of 0 or more for each axis of data {x.shape}."
+        )
+    widths = list(zip(flat[::2], flat[1::2], strict=True))
+    room_for([size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)], x.dtype)
+    if mode == "constant":
+        fill = fill_value(constant_value, "constant_value", x.dtype)
+        return wrap(jnp.pad(x, widths, constant_values=fill))
+    for axis, (size, width) in enumerate(zip(x.shape, map(max, widths), strict=True)):
+        needed = width + 1 if mode == "reflect" else 1
+        if width and size < needed:
+            raise ShapeError(
+                f"axis {axis} of data {x.shape} needs a size of {needed} or more for {mode} "
+                f"padding of width {width}."
+            )
+    return wrap(jnp.pad(x, widths, mode))
+
+
+@operator
+def diag(data: ArrayLike, k: int = 0, axis1: int = 0, axis2: int = 1) -> NDArray:
+    """The matrix with the vector `data` on its diagonal `k`, or that diagonal of a larger array.
+
+    `k` counts upward from the main diagonal. The diagonal of `axis1` and `axis2` comes last.
+    """
+    x = unwrap(data)
+    require_min_rank(x, "data", 1)
+    if x.ndim == 1:
+        room_for((x.size + abs(k),) * 2, x.dtype)
+        return wrap(jnp.diag(x, k))
+    rows, columns = checked_axes((axis1, axis2), x.ndim, "(axis1, axis2)")
+    return wrap(jnp.diagonal(x, min(max(k, -x.shape[rows]), x.shape[columns]), rows, columns))
+
+
+broadcast_axes = broadcast_axis
+Pad = pad

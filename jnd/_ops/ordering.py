@@ -1,0 +1,123 @@
+"""Operators that sort, and that find the largest and smallest elements.
+
+NaN counts as larger than any number, except that `argmin` also finds it, as `min` does. Equal
+elements keep their order. Positions are int32, or int64 where the axis needs it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jnd._core import ArrayLike, unwrap, wrap
+from jnd._dtypes import DTypeLike, as_dtype, number
+from jnd._errors import ShapeError
+from jnd._indices import require_reach
+from jnd._operator import operator
+from jnd._ops.reductions import reduce, require_elements
+from jnd._shapes import checked_axis, require_min_rank
+from jnd_sparse.formats import index_dtype
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+
+def _position(
+    find: Callable[..., jax.Array], data: ArrayLike, axis: int | None, keepdims: bool
+) -> NDArray:
+    def reducer(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+        require_elements(x, axes)
+        x, along = _lines(x, axis)
+        return find(x, along, index_dtype(x.shape[along]))
+
+    return reduce(reducer, unwrap(data), axis, keepdims)
+
+
+def _lines(data: ArrayLike, axis: int | None) -> tuple[jax.Array, int]:
+    """The array and the axis to order it along. With no axis it is flattened."""
+    x = unwrap(data)
+    return (x.ravel(), 0) if axis is None else (x, checked_axis(axis, x.ndim))
+
+
+def _order(x: jax.Array, axis: int, k: int, is_ascend: bool) -> jax.Array:
+    """The positions of the first `k` elements along `axis`, once sorted."""
+    kind = index_dtype(x.shape[axis])
+    order = jnp.argsort(lax.stop_gradient(x), axis, descending=not is_ascend, dtype=kind)
+    return lax.slice_in_dim(order, 0, k, axis=axis)
+
+
+def _values(x: jax.Array, order: jax.Array, axis: int) -> NDArray:
+    return wrap(jnp.take_along_axis(x, order, axis, mode="clip"))
+
+
+def _positions(order: jax.Array, size: int, dtype: DTypeLike | None) -> NDArray:
+    kind = as_dtype(dtype, order.dtype)
+    require_reach(kind, size - 1, "dtype")
+    return wrap(order.astype(kind))
+
+
+@operator
+def argmax(data: ArrayLike, axis: int | None = None, keepdims: bool = False) -> NDArray:
+    """The position of the first largest element along `axis`, or in the flattened array."""
+    return _position(lax.argmax, data, axis, keepdims)
+
+
+@operator
+def argmin(data: ArrayLike, axis: int | None = None, keepdims: bool = False) -> NDArray:
+    """The position of the first smallest element along `axis`, or in the flattened array."""
+    return _position(lax.argmin, data, axis, keepdims)
+
+
+@operator
+def argmax_channel(data: ArrayLike) -> NDArray:
+    """`argmax` along axis 1."""
+    require_min_rank(unwrap(data), "data", 2)
+    return argmax(data, axis=1)
+
+
+@operator
+def sort(data: ArrayLike, axis: int | None = -1, is_ascend: bool = True) -> NDArray:
+    """The elements in order along `axis`. With `axis=None` the array is flattened."""
+    x, axis = _lines(data, axis)
+    return _values(x, _order(x, axis, x.shape[axis], is_ascend), axis)
+
+
+@operator
+def argsort(
+    data: ArrayLike, axis: int | None = -1, is_ascend: bool = True, dtype: DTypeLike | None = None
+) -> NDArray:
+    """The positions that would sort the array along `axis`. MXNet's default dtype is float32."""
+    x, axis = _lines(data, axis)
+    return _positions(_order(x, axis, x.shape[axis], is_ascend), x.shape[axis], dtype)
+
+
+@operator
+def topk(
+    data: ArrayLike,
+    axis: int | None = -1,
+    k: int = 1,
+    ret_typ: Literal["indices", "value", "both", "mask"] = "indices",
+    is_ascend: bool = False,
+    dtype: DTypeLike | None = None,
+) -> NDArray | list[NDArray]:
+    """The `k` largest elements along `axis`, or the smallest with `is_ascend`. `k < 1` means all.
+
+    The result is their "indices", their "value", "both" as [values, indices], or a "mask" that
+    has the shape of `data` and is 1 at those elements.
+    """
+    x, axis = _lines(data, axis)
+    size = x.shape[axis]
+    if k > size:
+        raise ShapeError(f"k is {k}, but axis {axis} of shape {x.shape} has only {size} elements.")
+    order = _order(x, axis, k if k > 0 else size, is_ascend)
+    if ret_typ == "mask":
+        mask = jnp.put_along_axis(jnp.zeros_like(number(x)), order, 1, axis, inplace=False)
+        return wrap(mask.reshape(unwrap(data).shape))
+    if ret_typ == "value":
+        return _values(x, order, axis)
+    positions = _positions(order, size, dtype)
+    return positions if ret_typ == "indices" else [_values(x, order, axis), positions]

@@ -1,0 +1,68 @@
+"""Operators that cut a block out of an array.
+
+They go through `x[key]`, which does not compile anew for each position of a window.
+"""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from jnd._core import ArrayLike, Axes, unwrap, wrap
+from jnd._errors import ArgumentError, ShapeError
+from jnd._operator import operator
+from jnd._ops.subscripting import getitem
+from jnd._shapes import as_tuple, checked_axis
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+Bounds: TypeAlias = int | Sequence[int | None] | None
+
+
+def slices(ndim: int, begin: Bounds, end: Bounds, step: Bounds) -> tuple[builtins.slice, ...]:
+    """The arguments of `slice` as Python slices, one for each of the leading axes."""
+    starts, stops, steps = (x if isinstance(x, Sequence) else (x,) for x in (begin, end, step))
+    if step is None or not steps:
+        steps = (None,) * len(starts)
+    if not len(starts) == len(stops) == len(steps) <= ndim:
+        raise ShapeError(
+            f"begin {begin}, end {end} and any step {step} must have one length, which is at "
+            f"most the {ndim} axes of data."
+        )
+    if 0 in steps:
+        raise ArgumentError(f"step {step} holds a 0. Use 1 or None to keep every element.")
+    return tuple(map(builtins.slice, starts, stops, steps))
+
+
+@operator(compiled=False)
+def slice(data: ArrayLike, begin: Bounds, end: Bounds, step: Bounds = ()) -> NDArray:
+    """`data[begin[0]:end[0]:step[0], begin[1]:end[1]:step[1], ...]`, clamped as in Python."""
+    x = wrap(unwrap(data))
+    return getitem(x, slices(x.ndim, begin, end, step))
+
+
+@operator(compiled=False)
+def slice_axis(data: ArrayLike, axis: int, begin: int | None, end: int | None) -> NDArray:
+    """The elements `begin:end` along `axis`, clamped as in Python."""
+    x = wrap(unwrap(data))
+    whole = [builtins.slice(None)] * checked_axis(axis, x.ndim)
+    return getitem(x, (*whole, builtins.slice(begin, end)))
+
+
+@operator
+def slice_like(data: ArrayLike, shape_like: ArrayLike, axes: Axes = ()) -> NDArray:
+    """The leading corner of `data` with the sizes of `shape_like` along `axes`, or along all."""
+    x, like = unwrap(data), unwrap(shape_like).shape
+    if axes in (None, ()) and len(like) != x.ndim:
+        raise ShapeError(f"data {x.shape} and shape_like {like} differ in rank. Name the axes.")
+    ends = list(x.shape)
+    for named in as_tuple(range(x.ndim) if axes is None or axes == () else axes):
+        axis = checked_axis(named, x.ndim, "axes")
+        if axis >= len(like) or like[axis] > ends[axis]:
+            raise ShapeError(f"shape_like {like} does not fit in data {x.shape} along axis {axis}.")
+        ends[axis] = like[axis]
+    return wrap(x[tuple(map(builtins.slice, ends))])
+
+
+crop = slice

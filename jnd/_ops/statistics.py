@@ -1,0 +1,94 @@
+"""Counting values, and comparing whole arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jnd._checks import require
+from jnd._core import ArrayLike, Operand, unwrap, widest, wrap
+from jnd._dtypes import floating, promote, widened
+from jnd._errors import ArgumentError, ShapeError
+from jnd._memory import require_room
+from jnd._operator import internal_operator, operator
+from jnd._ops.creation import evenly_spaced
+from jnd._shapes import require_at_least, require_shape
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+
+@operator(namespace="contrib")
+def allclose(
+    a: ArrayLike, b: ArrayLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True
+) -> NDArray:
+    """A 0-d uint8 1 if `|a - b| <= atol + rtol * |b|` everywhere, else 0."""
+    x, y = map(widened, promote(a, b))
+    require_shape(y, "b", x.shape, "to match a")
+    if x.dtype.kind in "iu":
+        x, y = x.astype(widest(float)), y.astype(widest(float))
+    return wrap(jnp.allclose(x, y, float(rtol), float(atol), equal_nan).astype(np.uint8))
+
+
+@operator(compiled=False)
+def histogram(
+    a: ArrayLike, bins: Operand = 10, range: Sequence[float] | None = None
+) -> list[NDArray]:
+    """How many elements lie in each bin, as int64, and the edges of the bins.
+
+    `bins` is an array of edges, or a number of equal bins over `range`, which defaults to that
+    of `a`. A bin holds its left edge, and the last bin also its right edge.
+    """
+    if isinstance(bins, int):
+        return _equal_bins(a, bins, range)
+    return _given_bins(a, bins)
+
+
+@internal_operator("histogram")
+def _equal_bins(a: ArrayLike, bins: int, span: Sequence[float] | None) -> list[NDArray]:
+    require_at_least(1, bins=bins)
+    require_room((bins,), widest(int))
+    x, dtype = _comparable(a), widened(floating(a)).dtype
+    if span is None:
+        ends = jnp.stack([x.min(), x.max()]) if x.size else jnp.arange(2, dtype=x.dtype)
+        message = "a holds $value, so its range is not finite. Pass range=(low, high)."
+        low, high = require(jnp.isfinite(ends), ends, ArgumentError, message).astype(widest(float))
+    elif len(span) == 2 and -np.inf < span[0] <= span[1] < np.inf:
+        low, high = jnp.array(span, widest(float))
+    else:
+        raise ArgumentError(f"range is {span}, but must be two finite numbers, the lower first.")
+    margin = jnp.where(low == high, 0.5, 0)
+    edges = evenly_spaced(low - margin, high + margin, bins).astype(x.dtype)
+    return [_counts(x, edges), wrap(edges.astype(dtype))]
+
+
+@internal_operator("histogram")
+def _given_bins(a: ArrayLike, bins: Operand) -> list[NDArray]:
+    edges = unwrap(bins)
+    if edges.ndim != 1 or edges.size < 2:
+        raise ShapeError(
+            f"bins has shape {edges.shape}, but must be a Python integer or a vector of at least "
+            "2 edges."
+        )
+    rises = edges >= jnp.concatenate([edges[:1], edges[:-1]])
+    edges = require(rises, edges, ArgumentError, "bins$at is $value, but the edges must rise.")
+    if unwrap(a).dtype != edges.dtype:
+        return [_counts(*(unwrap(x).astype(widest(float)) for x in (a, edges))), wrap(edges)]
+    return [_counts(unwrap(a), edges), wrap(edges)]
+
+
+def _comparable(a: ArrayLike) -> jax.Array:
+    """`a` in a float type that tells its values apart."""
+    x = unwrap(a)
+    return x.astype(widest(float)) if x.dtype.kind in "iu" else widened(floating(x))
+
+
+def _counts(x: jax.Array, edges: jax.Array) -> NDArray:
+    x, bins = x.ravel(), edges.size - 1
+    found = jnp.searchsorted(edges[1:-1], x, side="right", method="scan_unrolled")
+    found = jnp.where((x >= edges[0]) & (x <= edges[-1]), found, bins)
+    return wrap(jnp.zeros(bins, widest(int)).at[found].add(1, mode="drop"))

@@ -1,0 +1,392 @@
+"""Elementwise operators of one array.
+
+Integers keep their type where the result is whole, and become floats where it is not.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy import special
+
+from jnd._core import ArrayLike, Scalar, unwrap, widest, wrap
+from jnd._dtypes import DType, floating, is_float, number, scalar, widened
+from jnd._operator import operator
+from jnd._ops.arithmetic import maximum, minimum
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+Formula = Callable[[jax.Array], jax.Array]
+
+
+def _real(formula: Formula, data: ArrayLike) -> NDArray:
+    x = floating(data)
+    return wrap(formula(widened(x)).astype(x.dtype))
+
+
+def _precise(formula: Formula, data: ArrayLike) -> NDArray:
+    """For formulas that in float32 would miss whole results, such as log10(1000) or gamma(5)."""
+    return _real(lambda x: formula(x.astype(widest(float))), data)
+
+
+def _rounded(formula: Formula, data: ArrayLike) -> NDArray:
+    x = number(data)
+    return wrap(formula(x) if is_float(x.dtype) else x)
+
+
+def _flags(test: Formula, data: ArrayLike) -> NDArray:
+    x = number(data)
+    return wrap(test(x).astype(x.dtype))
+
+
+def _with_slope(formula: Formula, slope: Formula) -> Formula:
+    function = jax.custom_jvp(formula)
+    function.defjvps(lambda tangent, _, x: tangent * slope(x))
+    return function
+
+
+def _nearest_ties_down(x: jax.Array) -> jax.Array:
+    below, above = jnp.floor(x), jnp.ceil(x)
+    return jnp.where(x - below <= above - x, below, above)
+
+
+magnitude = _with_slope(lambda x: jnp.abs(x), jnp.sign)
+_softsign = _with_slope(
+    lambda x: jnp.where(jnp.isinf(x), jnp.sign(x), x / (1 + jnp.abs(x))),
+    lambda x: (1 + jnp.abs(x)) ** -2,
+)
+
+
+@operator
+def identity(data: ArrayLike) -> NDArray:
+    """The same values."""
+    return wrap(unwrap(data))
+
+
+@operator
+def negative(data: ArrayLike) -> NDArray:
+    """`-x`."""
+    return wrap(-number(data))
+
+
+@operator
+def abs(data: ArrayLike) -> NDArray:
+    """`|x|`. Its gradient at 0 is 0."""
+    return wrap(magnitude(number(data)))
+
+
+@operator
+def sign(data: ArrayLike) -> NDArray:
+    """-1, 0 or 1. Unlike in MXNet, NaN stays NaN."""
+    return wrap(jnp.sign(number(data)))
+
+
+@operator
+def square(data: ArrayLike) -> NDArray:
+    """`x * x`."""
+    return wrap(jnp.square(number(data)))
+
+
+@operator
+def reciprocal(data: ArrayLike) -> NDArray:
+    """`1 / x`."""
+    return _real(jnp.reciprocal, data)
+
+
+@operator
+def sqrt(data: ArrayLike) -> NDArray:
+    """The square root."""
+    return _real(jnp.sqrt, data)
+
+
+@operator
+def rsqrt(data: ArrayLike) -> NDArray:
+    """`1 / sqrt(x)`."""
+    return _real(lax.rsqrt, data)
+
+
+@operator
+def cbrt(data: ArrayLike) -> NDArray:
+    """The cube root."""
+    return _real(jnp.cbrt, data)
+
+
+@operator
+def rcbrt(data: ArrayLike) -> NDArray:
+    """`1 / cbrt(x)`."""
+    return _real(lambda x: 1 / jnp.cbrt(x), data)
+
+
+@operator
+def exp(data: ArrayLike) -> NDArray:
+    """`e ** x`."""
+    return _real(jnp.exp, data)
+
+
+@operator
+def expm1(data: ArrayLike) -> NDArray:
+    """`exp(x) - 1`, accurate near 0."""
+    return _real(jnp.expm1, data)
+
+
+@operator
+def log(data: ArrayLike) -> NDArray:
+    """The natural logarithm."""
+    return _real(jnp.log, data)
+
+
+@operator
+def log1p(data: ArrayLike) -> NDArray:
+    """`log(1 + x)`, accurate near 0."""
+    return _real(jnp.log1p, data)
+
+
+@operator
+def log2(data: ArrayLike) -> NDArray:
+    """The logarithm to base 2."""
+    return _precise(jnp.log2, data)
+
+
+@operator
+def log10(data: ArrayLike) -> NDArray:
+    """The logarithm to base 10."""
+    return _precise(jnp.log10, data)
+
+
+@operator
+def sin(data: ArrayLike) -> NDArray:
+    """The sine of an angle in radians."""
+    return _real(jnp.sin, data)
+
+
+@operator
+def cos(data: ArrayLike) -> NDArray:
+    """The cosine of an angle in radians."""
+    return _real(jnp.cos, data)
+
+
+@operator
+def tan(data: ArrayLike) -> NDArray:
+    """The tangent of an angle in radians."""
+    return _real(jnp.tan, data)
+
+
+@operator
+def arcsin(data: ArrayLike) -> NDArray:
+    """The inverse sine, in radians."""
+    return _real(jnp.arcsin, data)
+
+
+@operator
+def arccos(data: ArrayLike) -> NDArray:
+    """The inverse cosine, in radians."""
+    return _real(jnp.arccos, data)
+
+
+@operator
+def arctan(data: ArrayLike) -> NDArray:
+    """The inverse tangent, in radians."""
+    return _real(jnp.arctan, data)
+
+
+@operator
+def sinh(data: ArrayLike) -> NDArray:
+    """The hyperbolic sine."""
+    return _real(jnp.sinh, data)
+
+
+@operator
+def cosh(data: ArrayLike) -> NDArray:
+    """The hyperbolic cosine."""
+    return _real(jnp.cosh, data)
+
+
+@operator
+def tanh(data: ArrayLike) -> NDArray:
+    """The hyperbolic tangent."""
+    return _real(jnp.tanh, data)
+
+
+@operator
+def arcsinh(data: ArrayLike) -> NDArray:
+    """The inverse hyperbolic sine."""
+    return _real(jnp.arcsinh, data)
+
+
+@operator
+def arccosh(data: ArrayLike) -> NDArray:
+    """The inverse hyperbolic cosine."""
+    return _real(jnp.arccosh, data)
+
+
+@operator
+def arctanh(data: ArrayLike) -> NDArray:
+    """The inverse hyperbolic tangent."""
+    return _real(jnp.arctanh, data)
+
+
+@operator
+def degrees(data: ArrayLike) -> NDArray:
+    """Radians as degrees."""
+    return _real(jnp.degrees, data)
+
+
+@operator
+def radians(data: ArrayLike) -> NDArray:
+    """Degrees as radians."""
+    return _real(jnp.radians, data)
+
+
+@operator
+def erf(data: ArrayLike) -> NDArray:
+    """The error function."""
+    return _real(special.erf, data)
+
+
+@operator
+def erfinv(data: ArrayLike) -> NDArray:
+    """The inverse of the error function."""
+    return _real(special.erfinv, data)
+
+
+@operator
+def gamma(data: ArrayLike) -> NDArray:
+    """The gamma function, which is `(x - 1)!` for whole `x`."""
+    return _precise(special.gamma, data)
+
+
+@operator
+def gammaln(data: ArrayLike) -> NDArray:
+    """`log(|gamma(x)|)`."""
+    return _precise(special.gammaln, data)
+
+
+@operator
+def floor(data: ArrayLike) -> NDArray:
+    """Round down."""
+    return _rounded(jnp.floor, data)
+
+
+@operator
+def ceil(data: ArrayLike) -> NDArray:
+    """Round up."""
+    return _rounded(jnp.ceil, data)
+
+
+@operator
+def trunc(data: ArrayLike) -> NDArray:
+    """Round toward zero."""
+    return _rounded(jnp.trunc, data)
+
+
+@operator
+def round(data: ArrayLike) -> NDArray:
+    """Round to the nearest whole number, and halves away from zero."""
+    return _rounded(lax.round, data)
+
+
+@operator
+def rint(data: ArrayLike) -> NDArray:
+    """Round to the nearest whole number, and halves down: 1.5 gives 1, and -1.5 gives -2."""
+    return _rounded(_nearest_ties_down, data)
+
+
+@operator
+def logical_not(data: ArrayLike) -> NDArray:
+    """1 where `x` is 0, else 0."""
+    return _flags(jnp.logical_not, data)
+
+
+@operator(namespace="contrib")
+def isnan(data: ArrayLike) -> NDArray:
+    """1 where `x` is NaN, else 0."""
+    return _flags(jnp.isnan, data)
+
+
+@operator(namespace="contrib")
+def isinf(data: ArrayLike) -> NDArray:
+    """1 where `x` is infinite, else 0."""
+    return _flags(jnp.isinf, data)
+
+
+@operator(namespace="contrib")
+def isfinite(data: ArrayLike) -> NDArray:
+    """1 where `x` is neither infinite nor NaN, else 0."""
+    return _flags(jnp.isfinite, data)
+
+
+@operator
+def sigmoid(data: ArrayLike) -> NDArray:
+    """`1 / (1 + exp(-x))`."""
+    return _real(lax.logistic, data)
+
+
+@operator
+def softsign(data: ArrayLike) -> NDArray:
+    """`x / (1 + |x|)`."""
+    return _real(_softsign, data)
+
+
+@operator
+def relu(data: ArrayLike) -> NDArray:
+    """`max(x, 0)`. Its gradient at 0 is 0."""
+    x = number(data)
+    return wrap(jnp.where(x <= 0, 0, x))
+
+
+@operator
+def hard_sigmoid(data: ArrayLike, alpha: float = 0.2, beta: float = 0.5) -> NDArray:
+    """`alpha * x + beta`, kept between 0 and 1. Its gradient at both corners is 0."""
+
+    def formula(x: jax.Array) -> jax.Array:
+        line = float(alpha) * x + float(beta)
+        return jnp.where(line <= 0, 0, jnp.where(line >= 1, 1, line))
+
+    return _real(formula, data)
+
+
+@operator
+def smooth_l1(data: ArrayLike, scalar: float = 1.0) -> NDArray:
+    """`(scalar * x)**2 / 2` where `|x| < 1 / scalar**2`, and `|x| - 0.5 / scalar**2` elsewhere."""
+
+    def formula(x: jax.Array) -> jax.Array:
+        curvature = jnp.square(jnp.asarray(scalar, x.dtype))
+        is_far = jnp.abs(x) * curvature > 1
+        near = jnp.where(is_far, 0, x)
+        return jnp.where(is_far, jnp.abs(x) - 0.5 / curvature, 0.5 * curvature * near * near)
+
+    return _real(formula, data)
+
+
+@operator(namespace="contrib")
+def quadratic(data: ArrayLike, a: float = 0.0, b: float = 0.0, c: float = 0.0) -> NDArray:
+    """`a * x**2 + b * x + c`."""
+    return _real(lambda x: (float(a) * x + float(b)) * x + float(c), data)
+
+
+@operator
+def clip(data: ArrayLike, a_min: Scalar, a_max: Scalar) -> NDArray:
+    """`min(max(x, a_min), a_max)`. The gradient flows wherever `x` is kept, at the bounds too."""
+    x = number(data)
+    return minimum(maximum(x, _bound(a_min, "a_min", x.dtype)), _bound(a_max, "a_max", x.dtype))
+
+
+def _bound(value: Scalar, name: str, dtype: DType) -> jax.Array:
+    """A bound in `dtype`. One that lies beyond all of an integer type's values binds none."""
+    if is_float(dtype):
+        return scalar(value, name, dtype)
+    own, given = np.iinfo(dtype), scalar(value, name, widest(float))
+    limit, is_idle = (
+        (own.min, given < float(own.min)) if name == "a_min" else (own.max, given > float(own.max))
+    )
+    binding = scalar(jnp.where(is_idle, 0, unwrap(value)), name, dtype)
+    return jnp.where(is_idle, dtype.type(limit), binding)
+
+
+fix = trunc
