@@ -11,7 +11,7 @@ import numpy as np
 from jnd._checks import require
 from jnd._core import Operand, unwrap
 from jnd._dtypes import DType, has_64_bits, is_float, widened
-from jnd._errors import BoundsError, DTypeError
+from jnd._errors import BoundsError, DTypeError, Error
 from jnd_sparse.formats import index_dtype
 
 IndexMode = Literal["raise", "clip", "wrap"]
@@ -19,9 +19,16 @@ MODE_ADVICE = 'Pass mode="clip" or mode="wrap" to allow it.'
 
 
 def checked_integers(
-    values: Operand, name: str, low: int, high: int, limit: str, advice: str = ""
+    values: Operand,
+    name: str,
+    low: int,
+    high: int,
+    limit: str,
+    advice: str = "",
+    *,
+    error: type[Error] = BoundsError,
 ) -> jax.Array:
-    """`values` as int32 or int64. Any that is not whole or not in `low..high` is a `BoundsError`.
+    """`values` as int32 or int64. Any that is not whole or not in `low..high` is an `error`.
 
     `limit` completes the message "`name`[2] is 7, but ...".
     """
@@ -29,7 +36,7 @@ def checked_integers(
     x = _addressable(values, name, largest)
     whole = " Only whole numbers are valid." if is_float(x.dtype) else ""
     message = f"{name}$at is $value, but {limit}.{whole} {advice}".rstrip()
-    x = require(_within(x, low, high), x, BoundsError, message, safe=max(low, 0))
+    x = require(_within(x, low, high), x, error, message, safe=max(low, 0))
     return x.astype(index_dtype(largest))
 
 
