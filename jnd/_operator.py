@@ -51,19 +51,22 @@ def operator(
 
     def declare(body: Any) -> Any:
         name = f"{namespace}.{body.__name__}".removeprefix(".")
-        REGISTRY[name] = internal_operator(name, compiled=compiled)(body)
-        if takes_sparse:
-            sparse_rule(REGISTRY[name], compiled=compiled)(body)
+        REGISTRY[name] = internal_operator(name, compiled=compiled, takes_sparse=takes_sparse)(body)
         return REGISTRY[name]
 
     return declare if function is None else declare(function)
 
 
-def internal_operator(name: str, *, compiled: bool = True) -> Callable[[F], F]:
+def internal_operator(
+    name: str, *, compiled: bool = True, takes_sparse: bool = False
+) -> Callable[[F], F]:
     """Declare an operator that users reach by another route, and that errors call `name`."""
 
     def declare(body: Any) -> Any:
-        return _entry(Declaration(name, body, compiled))
+        function = _entry(Declaration(name, body, compiled))
+        if takes_sparse:
+            sparse_rule(function, compiled=compiled)(body)
+        return function
 
     return declare
 
