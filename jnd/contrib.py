@@ -22,3 +22,5 @@ from jnd._ops.unary import isfinite as isfinite
 from jnd._ops.unary import isinf as isinf
 from jnd._ops.unary import isnan as isnan
 from jnd._ops.unary import quadratic as quadratic
+from jnd.sparse._selection import edge_id as edge_id
+from jnd.sparse._selection import getnnz as getnnz

@@ -163,6 +163,7 @@ from jnd._ops.slicing import slice as slice
 from jnd._ops.slicing import slice_axis as slice_axis
 from jnd._ops.slicing import slice_like as slice_like
 from jnd._ops.statistics import histogram as histogram
+from jnd._ops.storage import cast_storage as cast_storage
 from jnd._ops.unary import abs as abs
 from jnd._ops.unary import arccos as arccos
 from jnd._ops.unary import arccosh as arccosh

@@ -1,5 +1,6 @@
 """Sparse arrays, and the operators that have rules for them."""
 
+# These modules give the operators their sparse rules.
 from jnd._ops.arithmetic import ElementWiseSum as ElementWiseSum
 from jnd._ops.arithmetic import add as add
 from jnd._ops.arithmetic import add_n as add_n
@@ -31,6 +32,7 @@ from jnd._ops.reductions import mean as mean
 from jnd._ops.reductions import norm as norm
 from jnd._ops.reductions import sum as sum
 from jnd._ops.slicing import slice as slice
+from jnd._ops.storage import cast_storage as cast_storage
 from jnd._ops.unary import abs as abs
 from jnd._ops.unary import arccos as arccos
 from jnd._ops.unary import arccosh as arccosh
@@ -69,6 +71,25 @@ from jnd._ops.unary import square as square
 from jnd._ops.unary import tan as tan
 from jnd._ops.unary import tanh as tanh
 from jnd._ops.unary import trunc as trunc
+from jnd.sparse import _elementwise as _elementwise
+from jnd.sparse import _layers as _layers
+from jnd.sparse import _products as _products
+from jnd.sparse import _reductions as _reductions
+from jnd.sparse import _selection as _selection
+from jnd.sparse import _support as _support
 from jnd.sparse._arrays import BaseSparseNDArray as BaseSparseNDArray
 from jnd.sparse._arrays import CSRNDArray as CSRNDArray
+from jnd.sparse._arrays import NotSupportedForSparseNDArray as NotSupportedForSparseNDArray
 from jnd.sparse._arrays import RowSparseNDArray as RowSparseNDArray
+from jnd.sparse._constructors import array as array
+from jnd.sparse._constructors import csr_matrix as csr_matrix
+from jnd.sparse._constructors import empty as empty
+from jnd.sparse._constructors import row_sparse_array as row_sparse_array
+from jnd.sparse._constructors import zeros as zeros
+from jnd.sparse._products import matmul as matmul
+from jnd.sparse._products import pairwise_interactions as pairwise_interactions
+from jnd.sparse._products import sddmm as sddmm
+from jnd.sparse._products import transpose as transpose
+from jnd.sparse._selection import hstack as hstack
+from jnd.sparse._selection import retain as retain
+from jnd.sparse._selection import take_rows as take_rows

@@ -3,20 +3,41 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import jax
+import jax.numpy as jnp
 
-from jnd._core import StorageType
-from jnd._dtypes import DType
-from jnd._jax import is_eager
+import jnd
+from jnd._checks import require
+from jnd._core import ArrayLike, StorageType, unwrap, wrap
+from jnd._dtypes import DType, widened
+from jnd._errors import ShapeError, StorageError
+from jnd._failures import named_errors
+from jnd._host import concrete, known
+from jnd._jax import Tracer, is_eager
+from jnd._memory import require_room
 from jnd._ndarray import NDArray, register
-from jnd.sparse._sealing import seal, unseal
+from jnd._operator import internal_operator
+from jnd._ops.storage import cast_storage
+from jnd.sparse import _selection
+from jnd.sparse._assembly import Vector, has_canonical_columns, has_canonical_rows
+from jnd.sparse._sealing import require_intact, seal, unseal, unsealed_on_host
+from jnd_sparse import convert
 from jnd_sparse.formats import CSR, RowSparse, RowTerms
+
+_ADVICE = "Read it outside the function. Inside, operators and x.with_data(values) work."
+
+
+class NotSupportedForSparseNDArray(StorageError, TypeError):
+    """Another library asked for a sparse array as a dense one."""
 
 
 class BaseSparseNDArray(NDArray):
-    """What the two sparse storage types share."""
+    """What the two sparse storage types share.
+
+    An entry is an element of a CSR array, or a row of a row-sparse one.
+    """
 
     __slots__ = ()
 
@@ -35,22 +56,142 @@ class BaseSparseNDArray(NDArray):
         array._value = dataclasses.replace(self._value, data=values)
         return array
 
+    def _dense(self) -> jax.Array:
+        require_room(self.shape, self.dtype)
+        return unwrap(_written_out(self))
+
     @property
     def dtype(self) -> DType:
         """The type of the elements."""
         dtype: DType = self._value.data.dtype
         return dtype
 
+    # The stored entries.
+
+    @property
+    def capacity(self) -> int:
+        """How many entries there is room for. Compiled code depends on it, and not on `nnz`."""
+        capacity: int = self._value.capacity
+        return capacity
+
+    @property
+    def nnz(self) -> int:
+        """How many entries are stored."""
+        return min(max(int(self._extent().flat[-1]), 0), self.capacity)
+
+    @property
+    def data(self) -> NDArray:
+        """The stored values."""
+        if isinstance(self._value.data, Tracer):
+            return wrap(self._value.data[: self.nnz])
+        return self._beside(self._held_values().copy())
+
+    @property
+    def indices(self) -> NDArray:
+        """The column of each stored element, or the position of each stored row, as int64."""
+        return self._beside(self._held_indices().astype(jax.dtypes.canonicalize_dtype(int)))
+
+    def _extent(self) -> Vector:
+        """`indptr`, or the number of rows held."""
+        require_intact(self._value)
+        sealed = self._value.indptr if self.stype == "csr" else self._value.count
+        return unsealed_on_host(sealed, "the number of entries in a sparse array", _ADVICE)
+
+    # These are read on the host, where a new number of entries compiles nothing.
+
+    def _held_values(self) -> Vector:
+        return concrete(self._value.data, "the data of a sparse array", _ADVICE)[: self.nnz]
+
+    def _held_indices(self) -> Vector:
+        count = self.nnz
+        return unsealed_on_host(self._value.indices, "a sparse array's pattern", _ADVICE)[:count]
+
+    def _beside(self, values: Vector) -> NDArray:
+        held = known(self._value.data)
+        place = held.sharding if held is not None and held.committed else None
+        return wrap(jax.device_put(values, place))
+
+    @named_errors("with_capacity")
+    def with_capacity(self, capacity: int) -> Self:
+        """The same array with room for exactly `capacity` entries, as a `scan` carry needs."""
+        return cast_storage(self, self.stype, capacity=capacity)  # type: ignore[return-value]
+
+    def with_data(self, values: ArrayLike) -> Self:
+        """The same pattern around `values`, which have the shape of `data` and any dtype.
+
+        Gradients flow to `values`, so this is how edge weights are learnt.
+        """
+        return _with_data(self, values)  # type: ignore[return-value]
+
+    def check_format(self, full_check: bool = True) -> None:
+        """Raise `StorageError` unless the parts fit, and with `full_check`, are canonical."""
+        extent = self._extent()
+        if not full_check:
+            return
+        if self.stype == "csr":
+            is_canonical = has_canonical_columns(self._held_indices(), extent, self.shape[1])
+        else:
+            is_canonical = has_canonical_rows(self._held_indices(), self.shape[0])
+        if not is_canonical or extent.flat[-1] != self.nnz:
+            raise StorageError(
+                f"the indices are not sorted, unique and within shape {self.shape}. The array was "
+                "made under unchecked(), or a tree utility has changed its parts.",
+                "check_format",
+            )
+
+    __getitem__ = _selection.getitem
+
+    # Other libraries.
+
+    def _refuse_dense(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotSupportedForSparseNDArray(
+            f"a {self.stype} array does not become dense by itself. "
+            'Call .tostype("default") or .asnumpy() if that is what you want.'
+        )
+
+    __array__ = __jax_array__ = __dlpack__ = to_dlpack_for_read = _refuse_dense
+
 
 class CSRNDArray(BaseSparseNDArray):
-    """A matrix that stores only some entries, row by row."""
+    """A matrix that stores only some entries, row by row. `sparse.csr_matrix` makes one."""
 
     __slots__ = ()
     stype: ClassVar[StorageType] = "csr"
 
+    @property
+    def indptr(self) -> NDArray:
+        """Where each row starts in `data` and `indices`, and then their length, as int64."""
+        return _row_offsets(self)
+
+    def asscipy(self) -> Any:
+        """A copy as a `scipy.sparse.csr_matrix`, in which half precision becomes float32."""
+        from scipy.sparse import csr_matrix
+
+        self.check_format()  # SciPy trusts the indices that it is given.
+        values: Any = self._held_values()
+        parts = widened(values), self._held_indices()
+        return csr_matrix((*parts, self._extent()), shape=self.shape, copy=True)
+
+    def asbcsr(self) -> Any:
+        """This matrix as JAX's `BCSR`. When traced, its `nse` is the capacity."""
+        from jax.experimental.sparse import BCSR
+
+        x = (self.with_capacity(self.nnz) if is_eager() else self)._parts
+        dtype = jnp.promote_types(x.indices.dtype, x.indptr.dtype)
+        parts = x.live_data(), x.live_indices(x.shape[1]).astype(dtype), x.indptr.astype(dtype)
+        return BCSR(parts, shape=x.shape, indices_sorted=True, unique_indices=True)
+
+    def asbcoo(self) -> Any:
+        """This matrix as JAX's `BCOO`. When traced, its `nse` is the capacity."""
+        return self.asbcsr().to_bcoo()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = self._held_values(), self._held_indices(), self._extent()
+        return jnd.sparse.csr_matrix, (parts, self.shape)
+
 
 class RowSparseNDArray(BaseSparseNDArray):
-    """An array that stores only some of its rows."""
+    """An array that stores only some of its rows. `sparse.row_sparse_array` makes one."""
 
     __slots__ = ("_terms",)
     stype: ClassVar[StorageType] = "row_sparse"
@@ -70,6 +211,37 @@ class RowSparseNDArray(BaseSparseNDArray):
     def _gradient(self) -> RowSparse | RowTerms:
         """The cheapest form to update a table with."""
         return getattr(self, "_terms", None) or self._parts
+
+    retain = _selection.retain
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = self._held_values(), self._held_indices()
+        return jnd.sparse.row_sparse_array, (parts, self.shape)
+
+
+@internal_operator("cast_storage", takes_sparse=True)
+def _written_out(data: BaseSparseNDArray) -> NDArray:
+    write = convert.csr_to_dense if data.stype == "csr" else convert.row_sparse_to_dense
+    return wrap(write(data._parts))
+
+
+@internal_operator("indptr", takes_sparse=True)
+def _row_offsets(data: CSRNDArray) -> NDArray:
+    return wrap(data._parts.indptr.astype(int))
+
+
+@internal_operator("with_data", takes_sparse=True)
+def _with_data(data: BaseSparseNDArray, values: ArrayLike) -> NDArray:
+    if isinstance(values, BaseSparseNDArray):
+        raise StorageError(f"values must be dense, not {values.stype}. Pass its .data.")
+    x, given = data._parts, unwrap(values)
+    if not given.ndim or given.shape[1:] != x.data.shape[1:]:
+        wanted = ", ".join(map(str, ("nnz", *x.data.shape[1:])))
+        raise ShapeError(f"values has shape {given.shape}, but must have shape ({wanted}).")
+    message = f"values has length {len(given)}, but the array stores $value entries."
+    given = require(x.count == len(given), given, ShapeError, message, shown=x.count)[: x.capacity]
+    padding = [(0, x.capacity - len(given))] + [(0, 0)] * (given.ndim - 1)
+    return data._with_values(jnp.pad(given, padding))
 
 
 register(CSRNDArray, CSR)

@@ -16,6 +16,7 @@ from jax import lax
 
 from jnd import _jax
 from jnd._errors import StorageError
+from jnd._host import concrete
 from jnd_sparse.formats import CSR, RowSparse
 
 Format = TypeVar("Format", CSR, RowSparse)
@@ -43,9 +44,12 @@ def _index_fields(parts: CSR | RowSparse) -> tuple[str, str]:
     return "indices", "indptr" if isinstance(parts, CSR) else "count"
 
 
-def _sealed(x: jax.Array) -> jax.Array:
+def _sealed(x: Any) -> jax.Array:
     words = x.dtype.itemsize // 4
-    bits = lax.bitcast_convert_type(x, np.uint32).reshape(*x.shape, words)
+    if isinstance(x, np.ndarray):
+        bits = jax.device_put(x.reshape(-1).view(np.uint32).reshape(*x.shape, words))
+    else:
+        bits = lax.bitcast_convert_type(x, np.uint32).reshape(*x.shape, words)
     return jax.random.wrap_key_data(bits, impl=_SEALS[words])
 
 
@@ -57,19 +61,26 @@ def _unsealed(x: jax.Array) -> jax.Array:
 
 
 def seal(parts: Format) -> Format:
-    """`parts` with indices that refuse arithmetic."""
+    """`parts` with indices that refuse arithmetic. NumPy indices are adopted without compiling."""
     sealed: Any = {name: _sealed(getattr(parts, name)) for name in _index_fields(parts)}
     return dataclasses.replace(parts, **sealed)
 
 
 def unseal(parts: Format) -> Format:
     """`parts` with integer indices. Compiled, this is free; eager, it copies them."""
-    _require_intact(parts)
+    require_intact(parts)
     plain: Any = {name: _unsealed(getattr(parts, name)) for name in _index_fields(parts)}
     return dataclasses.replace(parts, **plain)
 
 
-def _require_intact(parts: CSR | RowSparse) -> None:
+def unsealed_on_host(x: jax.Array, what: str, advice: str) -> np.ndarray[Any, Any]:
+    """A read-only view of sealed indices. If they are traced, say that `what` is not known."""
+    with jax.ensure_compile_time_eval():
+        bits = concrete(jax.random.key_data(x), what, advice)
+    return bits.view(f"i{4 * bits.shape[-1]}")[..., 0]
+
+
+def require_intact(parts: CSR | RowSparse) -> None:
     """Unflattening checks nothing, so the leaves may have been stacked, cut or replaced."""
     indices, extent = (getattr(parts, name) for name in _index_fields(parts))
     is_csr = isinstance(parts, CSR)

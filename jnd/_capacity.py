@@ -1,0 +1,80 @@
+"""Choosing the capacity of a sparse result whose number of entries depends on values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+
+from jnd._checks import require
+from jnd._core import ArrayLike, wrap
+from jnd._errors import ArgumentError, StorageError
+from jnd._host import known
+from jnd._jax import is_eager
+from jnd._operator import internal_operator
+from jnd_sparse import convert
+from jnd_sparse.formats import round_capacity
+
+# A sparse array cut off at some capacity, and the number of entries in the whole of it.
+Sized: TypeAlias = tuple[Any, jax.Array]
+
+# Room for this many entries costs too little to ask the caller about.
+_AMPLE = 2**18
+
+
+def room_for(entries: int, stype: str, shape: tuple[int, ...]) -> int:
+    """The capacity that an eager result gets."""
+    return min(round_capacity(entries), math.prod(shape) if stype == "csr" else shape[0])
+
+
+def likely_room(*operands: Any) -> int:
+    """The most room that a traced result of these sparse operands gets unasked."""
+    return max(_AMPLE, *(operand.capacity for operand in operands))
+
+
+def sized(
+    build: Callable[[int], Sized],
+    bound: int,
+    capacity: int | None = None,
+    *,
+    limit: int | None = None,
+    advice: str = "Pass a larger capacity.",
+) -> Any:
+    """What `build` makes with enough room, given that `bound` entries always suffice.
+
+    With no `capacity`, an eager call counts the entries first. A traced one cannot: it takes
+    `bound`, or `limit` if that is less. Too little room is a `StorageError`.
+    """
+    if capacity is None:
+        capacity = bound if limit is None else min(bound, limit)
+        if capacity < bound or is_eager():
+            empty, needed = build(0)
+            if (count := known(needed)) is not None:
+                return build(room_for(int(count), empty.stype, empty.shape))[0]
+    elif capacity < 0:
+        raise ArgumentError(f"capacity is {capacity}, but cannot be negative.")
+    result, needed = build(capacity)
+    if capacity >= bound:
+        return result
+    count = known(needed)
+    fits = (needed if count is None else int(count)) <= capacity
+    message = f"there are $value entries to store, but the capacity is {capacity}. {advice}"
+    values = require(fits, result._value.data, StorageError, message, shown=needed)
+    return result._with_values(values)
+
+
+@internal_operator("with_capacity", takes_sparse=True)
+def resized(data: ArrayLike, capacity: int) -> Sized:
+    """A sparse array with room for `capacity` entries."""
+    parts = data._parts  # type: ignore[union-attr]
+    return wrap(convert.with_capacity(parts, capacity)), parts.count
+
+
+def trimmed(result: Any) -> Any:
+    """An eager result without its spare room, so that repeated sums do not grow."""
+    if result.stype == "default" or not is_eager():
+        return result
+    room = room_for(result.nnz, result.stype, result.shape)
+    return resized(result, room)[0] if room < result.capacity else result

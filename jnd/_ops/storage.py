@@ -1,0 +1,68 @@
+"""Converting between storage types."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from jnd._capacity import Sized, resized, sized
+from jnd._core import ArrayLike, StorageType, stype_of, unwrap, wrap
+from jnd._errors import ArgumentError, StorageError
+from jnd._operator import internal_operator, operator
+from jnd._ops.conversion import copy
+from jnd_sparse import convert
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+_CONVERSIONS: dict[tuple[str, str], Any] = {
+    ("default", "csr"): convert.dense_to_csr,
+    ("default", "row_sparse"): convert.dense_to_row_sparse,
+    ("csr", "row_sparse"): convert.csr_to_row_sparse,
+    ("row_sparse", "csr"): convert.row_sparse_to_csr,
+}
+
+
+def require_storable(stype: StorageType, shape: tuple[int, ...]) -> None:
+    """An array of this shape can have this storage type."""
+    if stype == "csr" and len(shape) != 2:
+        raise StorageError(f"csr storage needs 2 axes, not shape {shape}. Reshape the array first.")
+    if stype == "row_sparse" and not shape:
+        raise StorageError("row_sparse storage needs an axis, not shape (). Reshape it to (1,).")
+
+
+@operator(compiled=False, takes_sparse=True)
+def cast_storage(data: ArrayLike, stype: StorageType, *, capacity: int | None = None) -> NDArray:
+    """The same values in the storage type "default", "csr" or "row_sparse".
+
+    Zeros are not stored. Under `jit` the result has room for every element, unless `capacity`
+    gives the most entries (or rows) that it will hold.
+
+    >>> jnd.cast_storage(jnd.array([[0, 2], [0, 0]]), "csr").nnz
+    1
+    """
+    x: Any = data
+    require_storable(stype, x.shape)
+    if stype == "default":
+        if capacity is not None:
+            raise ArgumentError(f"capacity is {capacity}, but dense storage has none.")
+        return copy(x) if stype_of(x) == stype else wrap(unwrap(x))
+    result: NDArray
+    if stype_of(x) != stype:
+        result = sized(lambda room: _converted(x, stype, room), _most_entries(x, stype), capacity)
+    else:
+        room = x.capacity if capacity is None else capacity
+        result = sized(lambda room: resized(x, room), x.capacity, room)
+    return result
+
+
+def _most_entries(x: Any, stype: StorageType) -> int:
+    rows: int = x.shape[0] if stype_of(x) == "default" else min(x.shape[0], x.capacity)
+    return rows * math.prod(x.shape[1:]) if stype == "csr" else rows
+
+
+@internal_operator("cast_storage", takes_sparse=True)
+def _converted(data: ArrayLike, stype: StorageType, capacity: int) -> Sized:
+    source = getattr(data, "_parts", data)
+    parts, needed = _CONVERSIONS[stype_of(data), stype](source, capacity)
+    return wrap(parts), needed

@@ -1,0 +1,131 @@
+"""Putting a sparse array together from parts that may be unsorted, repeated or invalid.
+
+A part is a NumPy array or a traced one. NumPy parts that are canonical go straight to the device.
+Others are padded to a round capacity, so that few programs check, sort and sum them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jnd._capacity import room_for, trimmed
+from jnd._checks import require
+from jnd._core import ArrayLike, Operand, Shape, unwrap, wrap
+from jnd._errors import StorageError
+from jnd._files.transfer import aligned
+from jnd._indices import checked_integers
+from jnd._operator import internal_operator
+from jnd._shapes import as_tuple
+from jnd_sparse import convert, rows
+from jnd_sparse.entries import positions
+from jnd_sparse.formats import CSR, RowSparse, RowTerms, index_dtype, round_capacity
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+Vector: TypeAlias = np.ndarray[Any, Any]
+
+
+def has_canonical_columns(indices: Vector, indptr: Vector, width: int) -> bool:
+    """Whether `indptr` cuts `indices` into rows of rising integers below `width`."""
+    if indices.dtype.kind not in "iu" or indptr.dtype.kind not in "iu":
+        return False
+    if indptr[0] != 0 or indptr[-1] != len(indices) or (indptr[1:] < indptr[:-1]).any():
+        return False
+    rises = np.empty(len(indices) + 1, bool)
+    np.greater(indices[1:], indices[:-1], out=rises[1:-1])
+    rises[indptr] = True
+    return not len(indices) or bool(rises.all() and indices.min() >= 0 and indices.max() < width)
+
+
+def has_canonical_rows(indices: Vector, height: int) -> bool:
+    """Whether `indices` are rising integers below `height`."""
+    return has_canonical_columns(indices, np.array([0, len(indices)]), height)
+
+
+def _on_host(*parts: Any) -> bool:
+    return all(isinstance(part, np.ndarray) for part in parts)
+
+
+def _padded(part: Vector, capacity: int, dtype: Any = None) -> Vector:
+    whole = aligned((capacity, *part.shape[1:]), dtype or part.dtype)
+    whole[: len(part)] = part
+    return whole
+
+
+def _rounded_up(*parts: Any) -> list[Any]:
+    """Parts of one length, padded if they are on the host."""
+    if not _on_host(*parts):
+        return list(parts)
+    return [_padded(part, round_capacity(len(part))) for part in parts]
+
+
+def from_compressed_rows(data: Any, indices: Any, indptr: Any, shape: tuple[int, ...]) -> Any:
+    """A CSR array from its three parts."""
+    if not (_on_host(data, indices, indptr) and has_canonical_columns(indices, indptr, shape[1])):
+        return trimmed(_sorted_rows(*_rounded_up(data, indices), indptr, len(data), shape))
+    capacity = room_for(len(data), "csr", shape)
+    values = jax.device_put(_padded(data, capacity))
+    columns: Any = _padded(indices, capacity, index_dtype(shape[1]))
+    return wrap(CSR(values, columns, indptr.astype(index_dtype(capacity)), shape))
+
+
+def from_triplets(data: Any, row: Any, col: Any, live: Any, shape: tuple[int, ...]) -> Any:
+    """A CSR array from the (value, row, column) triplets at which `live` is true."""
+    return trimmed(_sorted_triplets(*_rounded_up(data, row, col, live), shape))
+
+
+def from_rows(data: Any, indices: Any, shape: tuple[int, ...]) -> Any:
+    """A row-sparse array from its rows and their positions."""
+    if not (_on_host(data, indices) and has_canonical_rows(indices, shape[0])):
+        return trimmed(_summed_rows(*_rounded_up(data, indices), len(data), shape))
+    capacity = room_for(len(data), "row_sparse", shape)
+    values = jax.device_put(_padded(data, capacity))
+    ids: Any = _padded(indices, capacity, index_dtype(shape[0]))
+    count: Any = np.array(len(data), index_dtype(capacity))
+    return wrap(RowSparse(values, ids, count, shape))
+
+
+def _checked(indices: Operand, name: str, shape: Shape, axis: int) -> jax.Array:
+    size = as_tuple(shape)[axis]
+    limit = f"shape {shape} has {size} {'columns' if axis else 'rows'}, counted from 0"
+    return checked_integers(indices, name, 0, size - 1, limit, error=StorageError)
+
+
+@internal_operator("sparse.csr_matrix")
+def _sorted_rows(
+    data: ArrayLike, indices: ArrayLike, indptr: ArrayLike, count: Operand, shape: Shape
+) -> NDArray:
+    values = unwrap(data)
+    rule = "indptr must start at 0, never fall, and end at the length of data"
+    ends = checked_integers(indptr, "indptr", 0, len(values), rule, error=StorageError)
+    in_order = jnp.append(ends[0] == 0, ends[1:] >= ends[:-1])
+    in_order = in_order.at[-1].set(in_order[-1] & (ends[-1] == unwrap(count)))
+    ends = require(in_order, ends, StorageError, f"indptr$at is $value, but {rule}.")
+    columns = _checked(indices, "indices", shape, 1)
+    return wrap(convert.canonical_csr(values, columns, ends, as_tuple(shape)))
+
+
+@internal_operator("sparse.csr_matrix")
+def _sorted_triplets(
+    data: ArrayLike, row: ArrayLike, col: ArrayLike, live: ArrayLike, shape: Shape
+) -> NDArray:
+    (height, width), held = as_tuple(shape), unwrap(live)
+    i = _checked(jnp.where(held, unwrap(row), 0), "row", shape, 0)
+    j = _checked(jnp.where(held, unwrap(col), 0), "col", shape, 1)
+    # Padding goes in order into an extra row, which is then cut off.
+    i, j = jnp.where(held, i, height), jnp.where(held, j, positions(len(held)))
+    x = convert.coo_to_csr(unwrap(data), i, j, (height + 1, width))
+    return wrap(replace(x, indptr=x.indptr[:-1], shape=(height, width)))
+
+
+@internal_operator("sparse.row_sparse_array")
+def _summed_rows(data: ArrayLike, indices: ArrayLike, count: Operand, shape: Shape) -> NDArray:
+    ids = _checked(indices, "indices", shape, 0)
+    ids = jnp.where(positions(len(ids)) < unwrap(count), ids, -1)
+    return wrap(rows.sum_terms(RowTerms(unwrap(data), ids, None, None, as_tuple(shape))))
