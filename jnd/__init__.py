@@ -7,6 +7,7 @@ import jax as _jax_library
 
 from jnd import contrib as contrib
 from jnd import io as io
+from jnd import linalg as linalg
 from jnd import op as op
 from jnd import random as random
 from jnd import sparse as sparse

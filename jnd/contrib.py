@@ -17,6 +17,9 @@ from jnd._ops.nn.linear import (
 )
 from jnd._ops.nn.normalization import BatchNormWithReLU as BatchNormWithReLU
 from jnd._ops.nn.normalization import SyncBatchNorm as SyncBatchNorm
+from jnd._ops.signal import count_sketch as count_sketch
+from jnd._ops.signal import fft as fft
+from jnd._ops.signal import ifft as ifft
 from jnd._ops.statistics import allclose as allclose
 from jnd._ops.unary import isfinite as isfinite
 from jnd._ops.unary import isinf as isinf

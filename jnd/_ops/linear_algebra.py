@@ -1,0 +1,367 @@
+"""BLAS and LAPACK operators, on the matrices that the last two axes of an array hold."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jnd._checks import require
+from jnd._core import ArrayLike, Scalar, unwrap, wrap
+from jnd._dtypes import DType, floating, promote, scalar, widened
+from jnd._errors import ArgumentError, ShapeError
+from jnd._operator import operator
+from jnd._ops.products import batched_product, require_same_batch
+from jnd._shapes import at_least_1d, checked_axis, require_min_rank, require_shape
+from jnd_sparse.formats import index_dtype
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+Pair = tuple[jax.Array, jax.Array]
+
+
+def _floats(*arrays: ArrayLike) -> tuple[list[jax.Array], DType]:
+    """`arrays` in a type that LAPACK has, and the type that results go back to."""
+    values = [floating(x) for x in promote(*arrays)]
+    return [widened(x) for x in values], values[0].dtype
+
+
+def _require_square(a: jax.Array) -> None:
+    require_min_rank(a, "A", 2)
+    if a.shape[-2] != a.shape[-1]:
+        raise ShapeError(f"A must be square on its last two axes, but has shape {a.shape}.")
+
+
+def _square(A: ArrayLike) -> tuple[jax.Array, DType]:
+    (a,), dtype = _floats(A)
+    _require_square(a)
+    return a, dtype
+
+
+def _diagonal(a: jax.Array, offset: int = 0) -> jax.Array:
+    return jnp.diagonal(a, offset, -2, -1)
+
+
+def _require_each(ok: jax.Array, values: jax.Array, fault: str) -> jax.Array:
+    """`values`, if `ok` holds for each matrix of the stack."""
+    return require(ok, values, ArgumentError, f"A$at {fault}", shown=ok)
+
+
+def _product(
+    a: jax.Array, b: jax.Array, transpose_a: bool, transpose_b: bool, axis: int
+) -> jax.Array:
+    """The products of matrices whose rows lie along `axis`."""
+    require_min_rank(a, "A", 2)
+    if a.ndim != b.ndim:
+        raise ShapeError(f"A {a.shape} and B {b.shape} must have the same number of axes.")
+    if checked_axis(axis, a.ndim) == a.ndim - 1:
+        raise ShapeError(f"axis is {axis}, the axis of the columns. It must name that of the rows.")
+    a, b = jnp.moveaxis(a, axis, -2), jnp.moveaxis(b, axis, -2)
+    return jnp.moveaxis(batched_product(a, b, transpose_a, transpose_b, ("A", "B")), -2, axis)
+
+
+@operator(namespace="linalg")
+def gemm(
+    A: ArrayLike,
+    B: ArrayLike,
+    C: ArrayLike,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    alpha: Scalar = 1.0,
+    beta: Scalar = 1.0,
+    axis: int = -2,
+) -> NDArray:
+    """`alpha * A @ B + beta * C`, with the rows of each matrix along `axis`."""
+    (a, b, c), dtype = _floats(A, B, C)
+    product = scalar(alpha, "alpha", a.dtype) * _product(a, b, transpose_a, transpose_b, axis)
+    require_shape(c, "C", product.shape, "to match the product of A and B")
+    return wrap((product + scalar(beta, "beta", a.dtype) * c).astype(dtype))
+
+
+@operator(namespace="linalg")
+def gemm2(
+    A: ArrayLike,
+    B: ArrayLike,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    alpha: Scalar = 1.0,
+    axis: int = -2,
+) -> NDArray:
+    """`alpha * A @ B`, with the rows of each matrix along `axis`."""
+    (a, b), dtype = _floats(A, B)
+    product = _product(a, b, transpose_a, transpose_b, axis)
+    return wrap((scalar(alpha, "alpha", a.dtype) * product).astype(dtype))
+
+
+@operator(namespace="linalg")
+def syrk(A: ArrayLike, transpose: bool = False, alpha: Scalar = 1.0) -> NDArray:
+    """`alpha * A @ A.T`, or with `transpose`, `alpha * A.T @ A`."""
+    return gemm2(A, A, transpose, not transpose, alpha)
+
+
+def _triangular_system(
+    A: ArrayLike, B: ArrayLike, rightside: bool, alpha: Scalar
+) -> tuple[jax.Array, jax.Array, DType]:
+    (a, b), dtype = _floats(A, B)
+    _require_square(a)
+    require_same_batch(A=a, B=b)
+    side, size = ("columns", b.shape[-1]) if rightside else ("rows", b.shape[-2])
+    if size != a.shape[-1]:
+        raise ShapeError(
+            f"B {b.shape} has {size} {side}, but needs {a.shape[-1]} to match A {a.shape} "
+            f"with rightside={rightside}."
+        )
+    return a, scalar(alpha, "alpha", a.dtype) * b, dtype
+
+
+def _invertible_triangle(a: jax.Array) -> jax.Array:
+    return _require_each(_diagonal(a).all(-1), a, "is singular: it has a 0 on its diagonal.")
+
+
+@operator(namespace="linalg")
+def trmm(
+    A: ArrayLike,
+    B: ArrayLike,
+    transpose: bool = False,
+    rightside: bool = False,
+    lower: bool = True,
+    alpha: Scalar = 1.0,
+) -> NDArray:
+    """`alpha * A @ B`, or with `rightside`, `alpha * B @ A`. Only one triangle of `A` is read."""
+    a, b, dtype = _triangular_system(A, B, rightside, alpha)
+    a = jnp.tril(a) if lower else jnp.triu(a)
+    a = a.mT if transpose else a
+    return wrap((b @ a if rightside else a @ b).astype(dtype))
+
+
+@operator(namespace="linalg")
+def trsm(
+    A: ArrayLike,
+    B: ArrayLike,
+    transpose: bool = False,
+    rightside: bool = False,
+    lower: bool = True,
+    alpha: Scalar = 1.0,
+) -> NDArray:
+    """Solve `A @ X = alpha * B`, or with `rightside`, `X @ A = alpha * B`, for triangular `A`."""
+    a, b, dtype = _triangular_system(A, B, rightside, alpha)
+    solution = lax.linalg.triangular_solve(
+        _invertible_triangle(a), b, left_side=not rightside, lower=lower, transpose_a=transpose
+    )
+    return wrap(solution.astype(dtype))
+
+
+def _symmetric_part(a: jax.Array) -> jax.Array:
+    return (a + a.mT) / 2
+
+
+@jax.custom_jvp
+def _taken_as_symmetric(a: jax.Array) -> jax.Array:
+    """`a`, with a gradient that its two triangles share evenly, though only one is read."""
+    return a
+
+
+_taken_as_symmetric.defjvps(lambda tangent, result, a: _symmetric_part(tangent))
+
+
+@operator(namespace="linalg")
+def potrf(A: ArrayLike, *, lower: bool = True) -> NDArray:
+    """The Cholesky factor `L` of a positive definite `A = L @ L.T`, or without `lower`, `L.T`.
+
+    Only that triangle of `A` is read.
+
+    >>> jnd.linalg.potrf(jnd.array([[4, 2], [2, 10]])).asnumpy()
+    array([[2., 0.],
+           [1., 3.]], dtype=float32)
+    """
+    a, dtype = _square(A)
+    factor = lax.linalg.cholesky(_taken_as_symmetric(a if lower else a.mT), symmetrize_input=False)
+    fault = "is not positive definite. If rounding is the cause, add a little to its diagonal."
+    factor = _require_each((_diagonal(factor) > 0).all(-1), factor, fault)
+    return wrap((factor if lower else factor.mT).astype(dtype))
+
+
+@operator(namespace="linalg")
+def potri(A: ArrayLike, *, lower: bool = True) -> NDArray:
+    """The inverse of the matrix whose Cholesky factor is `A`."""
+    a, dtype = _square(A)
+    factor = _invertible_triangle(a if lower else a.mT)
+    identity = jnp.broadcast_to(jnp.eye(a.shape[-1], dtype=a.dtype), a.shape)
+    inverted = lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
+    return wrap((inverted.mT @ inverted).astype(dtype))
+
+
+@operator(namespace="linalg")
+def inverse(A: ArrayLike) -> NDArray:
+    """The inverse. A matrix that is singular, or only rounding away from it, is refused."""
+    a, dtype = _square(A)
+    inverted = jnp.linalg.inv(a)
+    # Rounding the elements can change the determinant by this share. Unlike a condition number,
+    # it does not grow when rows or columns are merely scaled.
+    doubt = jnp.abs(a * inverted.mT).sum((-2, -1)) * jnp.finfo(a.dtype).eps
+    ok = (doubt < 1) | ~jnp.isfinite(a).all((-2, -1))
+    fault = f"is singular to the precision of {a.dtype}, so it has no inverse."
+    return wrap(_require_each(ok, inverted, fault).astype(dtype))
+
+
+@operator(namespace="linalg")
+def det(A: ArrayLike) -> NDArray:
+    """The determinant."""
+    a, dtype = _square(A)
+    return wrap(at_least_1d(jnp.linalg.det(a)).astype(dtype))
+
+
+@jax.custom_jvp
+def _signed_log_det(a: jax.Array) -> Pair:
+    sign, log = jnp.linalg.slogdet(a)
+    return sign, log
+
+
+@_signed_log_det.defjvp
+def _signed_log_det_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Pair, Pair]:
+    sign, log = _signed_log_det(*primals)
+    slope = jnp.where(sign[..., None, None] == 0, 0, jnp.linalg.inv(*primals).mT)
+    return (sign, log), (jnp.zeros_like(sign), (slope * tangents[0]).sum((-2, -1)))
+
+
+@operator(namespace="linalg")
+def slogdet(A: ArrayLike) -> list[NDArray]:
+    """The sign of the determinant and the log of its size.
+
+    A singular matrix gives 0 and -inf, and has a gradient of 0.
+    """
+    a, dtype = _square(A)
+    return [wrap(at_least_1d(x).astype(dtype)) for x in _signed_log_det(a)]
+
+
+@operator(namespace="linalg")
+def sumlogdiag(A: ArrayLike) -> NDArray:
+    """The sum of the logs of the diagonal."""
+    a, dtype = _square(A)
+    return wrap(at_least_1d(jnp.log(_diagonal(a)).sum(-1)).astype(dtype))
+
+
+@operator(namespace="linalg")
+def gelqf(A: ArrayLike) -> list[NDArray]:
+    """`[Q, L]` with `A = L @ Q`: `Q` has orthonormal rows, and `L` is lower triangular."""
+    (a,), dtype = _floats(A)
+    require_min_rank(a, "A", 2)
+    if a.shape[-2] > a.shape[-1]:
+        raise ShapeError(f"A {a.shape} has more rows than columns. Factor its transpose.")
+    return [wrap(x.mT.astype(dtype)) for x in jnp.linalg.qr(a.mT)]
+
+
+@jax.custom_jvp
+def _eigen(a: jax.Array) -> Pair:
+    columns, values = lax.linalg.eigh(a, symmetrize_input=False)
+    if not a.size:
+        return columns, values
+    largest = jnp.take_along_axis(columns, jnp.abs(columns).argmax(-2, keepdims=True), -2)
+    return (columns * jnp.sign(largest)).mT, values
+
+
+@_eigen.defjvp
+def _eigen_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Pair, Pair]:
+    rows, values = _eigen(*primals)
+    change = _symmetric_part(rows @ tangents[0] @ rows.mT)
+    # With a least gap, equal eigenvalues spoil only a gradient that tells their vectors apart.
+    gaps = jnp.maximum(jnp.abs(values[..., None] - values[..., None, :]), 1e-30)
+    turn = jnp.tril(change / gaps, -1)
+    return (rows, values), ((turn - turn.mT) @ rows, _diagonal(change))
+
+
+@operator(namespace="linalg")
+def syevd(A: ArrayLike) -> list[NDArray]:
+    """`[U, L]` with `A = U.T @ diag(L) @ U`, for symmetric `A`, of which the lower half is read.
+
+    The eigenvalues `L` ascend. Each row of `U` has its largest element positive.
+    """
+    a, dtype = _square(A)
+    return [wrap(x.astype(dtype)) for x in _eigen(a)]
+
+
+def _extracted_from(A: ArrayLike, offset: int) -> jax.Array:
+    a = unwrap(A)
+    _require_square(a)
+    if abs(offset) >= max(a.shape[-1], 1):
+        raise ShapeError(f"offset is {offset}, but A {a.shape} has no such diagonal.")
+    return a
+
+
+def _shifted(matrices: jax.Array, offset: int) -> jax.Array:
+    """Larger matrices, in which the main diagonal has become the one at `offset`."""
+    up, down = max(offset, 0), max(-offset, 0)
+    return jnp.pad(matrices, [(0, 0)] * (matrices.ndim - 2) + [(down, up), (up, down)])
+
+
+@operator(namespace="linalg")
+def extractdiag(A: ArrayLike, offset: int = 0) -> NDArray:
+    """The diagonal that lies `offset` above the main one."""
+    return wrap(_diagonal(_extracted_from(A, offset), offset))
+
+
+@operator(namespace="linalg")
+def makediag(A: ArrayLike, offset: int = 0) -> NDArray:
+    """Square matrices with the last axis of `A` on the diagonal `offset` above the main one."""
+    a = unwrap(A)
+    require_min_rank(a, "A", 1)
+    matrices = jnp.where(jnp.eye(a.shape[-1], dtype=bool), a[..., None], jnp.zeros((), a.dtype))
+    return wrap(_shifted(matrices, offset))
+
+
+def _is_lower(offset: int, lower: bool) -> bool:
+    return offset < 0 if offset else lower
+
+
+@operator(namespace="linalg")
+def extracttrian(A: ArrayLike, offset: int = 0, lower: bool = True) -> NDArray:
+    """The elements of a triangle, row by row.
+
+    It starts `offset` above the main diagonal and extends away from it. `lower` chooses the
+    side when `offset` is 0.
+    """
+    a = _extracted_from(A, offset)
+    indices = jnp.tril_indices if _is_lower(offset, lower) else jnp.triu_indices
+    return wrap(a[(..., *indices(a.shape[-1], offset))])
+
+
+@operator(namespace="linalg")
+def maketrian(A: ArrayLike, offset: int = 0, lower: bool = True) -> NDArray:
+    """Triangular matrices from the last axis of `A`: the inverse of `extracttrian`."""
+    a = unwrap(A)
+    require_min_rank(a, "A", 1)
+    size = math.isqrt(2 * a.shape[-1])
+    if size * (size + 1) // 2 != a.shape[-1]:
+        raise ShapeError(
+            f"A {a.shape} has {a.shape[-1]} elements on its last axis, but a triangle has "
+            "n * (n + 1) / 2: 1, 3, 6, 10 and so on."
+        )
+    row, column = jnp.indices((size, size), index_dtype(2 * size * size), sparse=True)
+    if _is_lower(offset, lower):
+        inside, start = column <= row, row * (row + 1) // 2
+    else:
+        inside, start = column >= row, row * (2 * size - row - 1) // 2
+    elements = jnp.take(a, start + column, axis=-1, mode="clip")
+    return wrap(_shifted(jnp.where(inside, elements, jnp.zeros((), a.dtype)), offset))
+
+
+linalg_det = det
+linalg_extractdiag = extractdiag
+linalg_extracttrian = extracttrian
+linalg_gelqf = gelqf
+linalg_gemm = gemm
+linalg_gemm2 = gemm2
+linalg_inverse = inverse
+linalg_makediag = makediag
+linalg_maketrian = maketrian
+linalg_potrf = potrf
+linalg_potri = potri
+linalg_slogdet = slogdet
+linalg_sumlogdiag = sumlogdiag
+linalg_syrk = syrk
+linalg_trmm = trmm
+linalg_trsm = trsm

@@ -1,0 +1,72 @@
+"""Fourier transforms and count sketches, along the last axis."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jnd._core import ArrayLike, unwrap, wrap
+from jnd._dtypes import floating, promote, widened
+from jnd._errors import ArgumentError, ShapeError
+from jnd._indices import checked_index
+from jnd._operator import operator
+from jnd._shapes import require_min_rank
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+
+def _signal(data: ArrayLike) -> jax.Array:
+    x = floating(data)
+    require_min_rank(x, "data", 1)
+    if not x.shape[-1]:
+        raise ShapeError(f"data {x.shape} has no elements on its last axis to transform.")
+    return x
+
+
+@operator(namespace="contrib")
+def fft(data: ArrayLike, compute_size: int = 128) -> NDArray:
+    """The Fourier transform of real data, as `[real0, imag0, real1, imag1, ...]`."""
+    x = _signal(data)
+    spectrum = jnp.fft.fft(widened(x))
+    pairs = jnp.stack([spectrum.real, spectrum.imag], axis=-1)
+    return wrap(lax.collapse(pairs, x.ndim - 1).astype(x.dtype))
+
+
+@operator(namespace="contrib")
+def ifft(data: ArrayLike, compute_size: int = 128) -> NDArray:
+    """The real part of the inverse transform of `[real0, imag0, real1, imag1, ...]`.
+
+    As in MXNet it is not normalised: `ifft(fft(x))` is `x` times the length of its last axis.
+    """
+    x = _signal(data)
+    if x.shape[-1] % 2:
+        raise ShapeError(
+            f"data {x.shape} must have a last axis of even size: real and imaginary parts in turn."
+        )
+    spectrum = lax.complex(widened(x[..., ::2]), widened(x[..., 1::2]))
+    return wrap(jnp.fft.ifft(spectrum, norm="forward").real.astype(x.dtype))
+
+
+@operator(namespace="contrib")
+def count_sketch(
+    data: ArrayLike, h: ArrayLike, s: ArrayLike, out_dim: int, processing_batch_size: int = 32
+) -> NDArray:
+    """Hash the last axis into `out_dim` bins: `out[..., h[i]] += s[i] * data[..., i]`."""
+    x, signs = map(floating, promote(data, s))
+    require_min_rank(x, "data", 1)
+    if out_dim < 1:
+        raise ArgumentError(f"out_dim is {out_dim}, but must be at least 1.")
+    width = x.shape[-1]
+    for name, table in (("h", unwrap(h)), ("s", signs)):
+        if table.shape not in ((width,), (1, width)):
+            raise ShapeError(
+                f"{name} has shape {table.shape}, but must be (1, {width}) to match data {x.shape}."
+            )
+    bins = checked_index(h, out_dim, "h", "the sketch", negative=False).ravel()
+    terms = widened(x) * signs.ravel()
+    sketch = jnp.zeros((*x.shape[:-1], out_dim), terms.dtype).at[..., bins].add(terms)
+    return wrap(sketch.astype(x.dtype))

@@ -1,0 +1,19 @@
+"""Linear algebra on stacks of matrices."""
+
+from jnd._ops.linear_algebra import det as det
+from jnd._ops.linear_algebra import extractdiag as extractdiag
+from jnd._ops.linear_algebra import extracttrian as extracttrian
+from jnd._ops.linear_algebra import gelqf as gelqf
+from jnd._ops.linear_algebra import gemm as gemm
+from jnd._ops.linear_algebra import gemm2 as gemm2
+from jnd._ops.linear_algebra import inverse as inverse
+from jnd._ops.linear_algebra import makediag as makediag
+from jnd._ops.linear_algebra import maketrian as maketrian
+from jnd._ops.linear_algebra import potrf as potrf
+from jnd._ops.linear_algebra import potri as potri
+from jnd._ops.linear_algebra import slogdet as slogdet
+from jnd._ops.linear_algebra import sumlogdiag as sumlogdiag
+from jnd._ops.linear_algebra import syevd as syevd
+from jnd._ops.linear_algebra import syrk as syrk
+from jnd._ops.linear_algebra import trmm as trmm
+from jnd._ops.linear_algebra import trsm as trsm
