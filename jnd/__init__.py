@@ -9,6 +9,7 @@ from jnd import contrib as contrib
 from jnd import io as io
 from jnd import linalg as linalg
 from jnd import op as op
+from jnd import optim as optim
 from jnd import random as random
 from jnd import sparse as sparse
 from jnd._checks import unchecked as unchecked

@@ -13,6 +13,7 @@ from jnd._dtypes import is_float
 from jnd._errors import ArgumentError, DTypeError, ShapeError, StorageError
 from jnd._failures import reraise_explained
 from jnd._jax import is_eager
+from jnd._row_grad import value_and_row_grad
 
 
 def value_and_grad(
@@ -46,8 +47,6 @@ def value_and_grad(
         tables = [i for i, wanted in enumerate(stypes) if wanted == "row_sparse"]
         try:
             if tables:
-                from jnd._row_grad import value_and_row_grad
-
                 result, grads = value_and_row_grad(objective, values, tables, allow_int)
             else:
                 grads, result = jax.grad(objective, has_aux=True, allow_int=allow_int)(values)

@@ -25,5 +25,12 @@ from jnd._ops.unary import isfinite as isfinite
 from jnd._ops.unary import isinf as isinf
 from jnd._ops.unary import isnan as isnan
 from jnd._ops.unary import quadratic as quadratic
+from jnd._ops.updates.adaptive import group_adagrad_update as group_adagrad_update
+from jnd._ops.updates.decoupled import adamw_update as adamw_update
+from jnd._ops.updates.decoupled import mp_adamw_update as mp_adamw_update
+from jnd._ops.updates.decoupled import multi_adamw_update as multi_adamw_update
+from jnd._ops.updates.decoupled import multi_lamb_update as multi_lamb_update
+from jnd._ops.updates.decoupled import multi_mp_adamw_update as multi_mp_adamw_update
+from jnd._ops.updates.decoupled import multi_mp_lamb_update as multi_mp_lamb_update
 from jnd.sparse._selection import edge_id as edge_id
 from jnd.sparse._selection import getnnz as getnnz

@@ -227,3 +227,35 @@ from jnd._ops.unary import square as square
 from jnd._ops.unary import tan as tan
 from jnd._ops.unary import tanh as tanh
 from jnd._ops.unary import trunc as trunc
+from jnd._ops.updates.adaptive import adam_update as adam_update
+from jnd._ops.updates.adaptive import ftml_update as ftml_update
+from jnd._ops.updates.adaptive import ftrl_update as ftrl_update
+from jnd._ops.updates.adaptive import rmsprop_update as rmsprop_update
+from jnd._ops.updates.adaptive import rmspropalex_update as rmspropalex_update
+from jnd._ops.updates.decoupled import lamb_update_phase1 as lamb_update_phase1
+from jnd._ops.updates.decoupled import lamb_update_phase2 as lamb_update_phase2
+from jnd._ops.updates.decoupled import mp_lamb_update_phase1 as mp_lamb_update_phase1
+from jnd._ops.updates.decoupled import mp_lamb_update_phase2 as mp_lamb_update_phase2
+from jnd._ops.updates.multi_sgd import multi_lars as multi_lars
+from jnd._ops.updates.multi_sgd import multi_mp_sgd_mom_update as multi_mp_sgd_mom_update
+from jnd._ops.updates.multi_sgd import multi_mp_sgd_update as multi_mp_sgd_update
+from jnd._ops.updates.multi_sgd import multi_sgd_mom_update as multi_sgd_mom_update
+from jnd._ops.updates.multi_sgd import multi_sgd_update as multi_sgd_update
+from jnd._ops.updates.multi_sgd import (
+    preloaded_multi_mp_sgd_mom_update as preloaded_multi_mp_sgd_mom_update,
+)
+from jnd._ops.updates.multi_sgd import (
+    preloaded_multi_mp_sgd_update as preloaded_multi_mp_sgd_update,
+)
+from jnd._ops.updates.multi_sgd import (
+    preloaded_multi_sgd_mom_update as preloaded_multi_sgd_mom_update,
+)
+from jnd._ops.updates.multi_sgd import preloaded_multi_sgd_update as preloaded_multi_sgd_update
+from jnd._ops.updates.sgd import mp_nag_mom_update as mp_nag_mom_update
+from jnd._ops.updates.sgd import mp_sgd_mom_update as mp_sgd_mom_update
+from jnd._ops.updates.sgd import mp_sgd_update as mp_sgd_update
+from jnd._ops.updates.sgd import nag_mom_update as nag_mom_update
+from jnd._ops.updates.sgd import sgd_mom_update as sgd_mom_update
+from jnd._ops.updates.sgd import sgd_update as sgd_update
+from jnd._ops.updates.sgd import signsgd_update as signsgd_update
+from jnd._ops.updates.sgd import signum_update as signum_update

@@ -71,6 +71,11 @@ from jnd._ops.unary import square as square
 from jnd._ops.unary import tan as tan
 from jnd._ops.unary import tanh as tanh
 from jnd._ops.unary import trunc as trunc
+from jnd._ops.updates.adaptive import adagrad_update as adagrad_update
+from jnd._ops.updates.adaptive import adam_update as adam_update
+from jnd._ops.updates.adaptive import ftrl_update as ftrl_update
+from jnd._ops.updates.sgd import sgd_mom_update as sgd_mom_update
+from jnd._ops.updates.sgd import sgd_update as sgd_update
 from jnd.sparse import _elementwise as _elementwise
 from jnd.sparse import _layers as _layers
 from jnd.sparse import _products as _products

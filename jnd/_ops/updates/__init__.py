@@ -1,0 +1,1 @@
+"""Optimizer updates. Each returns `(weight, *states)`, or the weight where there is no state."""

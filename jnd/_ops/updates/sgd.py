@@ -1,0 +1,266 @@
+"""Stochastic gradient descent and its variants.
+
+Below, g is `clip(rescale_grad * grad, clip_gradient)`, where a negative bound means no clipping.
+With a row-sparse `grad` and `lazy_update`, only the rows that it holds change.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+
+from jnd._core import ArrayLike, Scalar
+from jnd._operator import operator
+from jnd._ops.updates._step import Arrays, clipped, step
+from jnd_sparse import updates
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+
+def _nesterov(
+    weight: jax.Array,
+    grad: jax.Array,
+    mom: jax.Array,
+    *,
+    lr: Any,
+    momentum: Any,
+    wd: Any,
+    rescale_grad: Any,
+    clip_gradient: Any,
+) -> tuple[jax.Array, ...]:
+    g = clipped(rescale_grad * grad, clip_gradient)
+    weight = weight + momentum * momentum * mom - (1 + momentum) * lr * (g + wd * weight)
+    # MXNet's stored momentum decays the weight that it has just written.
+    return weight, momentum * mom - lr * (g + wd * weight)
+
+
+def _sign(weight: jax.Array, grad: jax.Array, *, lr: Any, wd: Any, **_: Any) -> tuple[jax.Array]:
+    return ((1 - lr * wd) * weight - lr * jnp.sign(grad),)
+
+
+def _signum(
+    weight: jax.Array,
+    grad: jax.Array,
+    mom: jax.Array,
+    *,
+    lr: Any,
+    momentum: Any,
+    wd: Any,
+    rescale_grad: Any,
+    clip_gradient: Any,
+    wd_lh: Any,
+) -> tuple[jax.Array, ...]:
+    mom = momentum * mom - (1 - momentum) * (
+        clipped(rescale_grad * grad, clip_gradient) + wd * weight
+    )
+    return (1 - lr * wd_lh) * weight + lr * jnp.sign(mom), mom
+
+
+@operator(takes_sparse=True)
+def sgd_update(
+    weight: ArrayLike,
+    grad: ArrayLike,
+    lr: Scalar,
+    wd: Scalar = 0.0,
+    rescale_grad: Scalar = 1.0,
+    clip_gradient: Scalar = -1.0,
+    lazy_update: bool = True,
+) -> NDArray:
+    """`weight - lr * (g + wd * weight)`."""
+    return step(
+        updates.SGD,
+        weight,
+        grad,
+        {},
+        lazy=lazy_update,
+        lr=lr,
+        wd=wd,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+    )[0]
+
+
+@operator(takes_sparse=True)
+def mp_sgd_update(
+    weight: ArrayLike,
+    grad: ArrayLike,
+    weight32: ArrayLike,
+    lr: Scalar,
+    wd: Scalar = 0.0,
+    rescale_grad: Scalar = 1.0,
+    clip_gradient: Scalar = -1.0,
+    lazy_update: bool = True,
+) -> Arrays:
+    """`sgd_update` on a float32 master copy. Returns `(weight, weight32)`."""
+    return step(
+        updates.SGD,
+        weight,
+        grad,
+        {},
+        weight32=weight32,
+        lazy=lazy_update,
+        lr=lr,
+        wd=wd,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+    )
+
+
+@operator(takes_sparse=True)
+def sgd_mom_update(
+    weight: ArrayLike,
+    grad: ArrayLike,
+    mom: ArrayLike,
+    lr: Scalar,
+    momentum: Scalar = 0.0,
+    wd: Scalar = 0.0,
+    rescale_grad: Scalar = 1.0,
+    clip_gradient: Scalar = -1.0,
+    lazy_update: bool = True,
+) -> Arrays:
+    """`mom = momentum * mom - lr * (g + wd * weight)`. Returns `(weight + mom, mom)`."""
+    return step(
+        updates.MOMENTUM,
+        weight,
+        grad,
+        {"mom": mom},
+        lazy=lazy_update,
+        lr=lr,
+        momentum=momentum,
+        wd=wd,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+    )
+
+
+@operator(takes_sparse=True)
+def mp_sgd_mom_update(
+    weight: ArrayLike,
+    grad: ArrayLike,
+    mom: ArrayLike,
+    weight32: ArrayLike,
+    lr: Scalar,
+    momentum: Scalar = 0.0,
+    wd: Scalar = 0.0,
+    rescale_grad: Scalar = 1.0,
+    clip_gradient: Scalar = -1.0,
+    lazy_update: bool = True,
+) -> Arrays:
+    """`sgd_mom_update` on a float32 master copy. Returns `(weight, mom, weight32)`."""
+    return step(
+        updates.MOMENTUM,
+        weight,
+        grad,
+        {"mom": mom},
+        weight32=weight32,
+        lazy=lazy_update,
+        lr=lr,
+        momentum=momentum,
+        wd=wd,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+    )
+
+
+@operator(takes_sparse=True)
+def nag_mom_update(
+    weight: ArrayLike,
+    grad: ArrayLike,
+    mom: ArrayLike,
+    lr: Scalar,
+    momentum: Scalar = 0.0,
+    wd: Scalar = 0.0,
+    rescale_grad: Scalar = 1.0,
+    clip_gradient: Scalar = -1.0,
+) -> Arrays:
+    """Nesterov's momentum, which looks one step ahead. Returns `(weight, mom)`."""
+    return step(
+        _nesterov,
+        weight,
+        grad,
+        {"mom": mom},
+        lr=lr,
+        momentum=momentum,
+        wd=wd,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+    )
+
+
+@operator(takes_sparse=True)
+def mp_nag_mom_update(
+    weight: ArrayLike,
+    grad: ArrayLike,
+    mom: ArrayLike,
+    weight32: ArrayLike,
+    lr: Scalar,
+    momentum: Scalar = 0.0,
+    wd: Scalar = 0.0,
+    rescale_grad: Scalar = 1.0,
+    clip_gradient: Scalar = -1.0,
+) -> Arrays:
+    """`nag_mom_update` on a float32 master copy. Returns `(weight, mom, weight32)`."""
+    return step(
+        _nesterov,
+        weight,
+        grad,
+        {"mom": mom},
+        weight32=weight32,
+        lr=lr,
+        momentum=momentum,
+        wd=wd,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+    )
+
+
+@operator(takes_sparse=True)
+def signsgd_update(
+    weight: ArrayLike,
+    grad: ArrayLike,
+    lr: Scalar,
+    wd: Scalar = 0.0,
+    rescale_grad: Scalar = 1.0,
+    clip_gradient: Scalar = -1.0,
+) -> NDArray:
+    """`(1 - lr * wd) * weight - lr * sign(grad)`. Scaling and clipping leave the sign alone."""
+    return step(
+        _sign,
+        weight,
+        grad,
+        {},
+        lr=lr,
+        wd=wd,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+    )[0]
+
+
+@operator(takes_sparse=True)
+def signum_update(
+    weight: ArrayLike,
+    grad: ArrayLike,
+    mom: ArrayLike,
+    lr: Scalar,
+    momentum: Scalar = 0.0,
+    wd: Scalar = 0.0,
+    rescale_grad: Scalar = 1.0,
+    clip_gradient: Scalar = -1.0,
+    wd_lh: Scalar = 0.0,
+) -> Arrays:
+    """A step of `lr` along the sign of the momentum. Returns `(weight, mom)`."""
+    return step(
+        _signum,
+        weight,
+        grad,
+        {"mom": mom},
+        lr=lr,
+        momentum=momentum,
+        wd=wd,
+        rescale_grad=rescale_grad,
+        clip_gradient=clip_gradient,
+        wd_lh=wd_lh,
+    )

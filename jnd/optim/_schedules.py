@@ -1,0 +1,57 @@
+"""Learning-rate schedules: functions from the number of steps taken so far to a rate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from jnd._failures import named_errors
+from jnd.optim._settings import require_range
+
+Schedule: TypeAlias = Callable[[Any], Any]
+
+
+def _progress(step: Any, steps: int) -> jax.Array:
+    return jnp.minimum(jnp.asarray(step) / steps, 1)
+
+
+@named_errors("optim.cosine_decay")
+def cosine_decay(lr: float, steps: int, final_lr: float = 0.0) -> Schedule:
+    """From `lr` to `final_lr` along half a cosine wave, and level after `steps`."""
+    require_range("steps", steps, 1)
+    return lambda step: (
+        final_lr + (lr - final_lr) * (1 + jnp.cos(jnp.pi * _progress(step, steps))) / 2
+    )
+
+
+@named_errors("optim.polynomial_decay")
+def polynomial_decay(lr: float, steps: int, final_lr: float = 0.0, power: float = 1.0) -> Schedule:
+    """From `lr` to `final_lr` as `(1 - step / steps) ** power`, and level after `steps`."""
+    require_range("steps", steps, 1)
+    require_range("power", power)
+    return lambda step: final_lr + (lr - final_lr) * (1 - _progress(step, steps)) ** power
+
+
+@named_errors("optim.exponential_decay")
+def exponential_decay(lr: float, every: int, factor: float) -> Schedule:
+    """`lr`, multiplied by `factor` after each `every` steps."""
+    require_range("every", every, 1)
+    require_range("factor", factor)
+    return lambda step: lr * float(factor) ** (jnp.asarray(step) // every)
+
+
+@named_errors("optim.step_decay")
+def step_decay(lr: float, boundaries: Sequence[int], factor: float = 0.1) -> Schedule:
+    """`lr`, multiplied by `factor` at each of the steps `boundaries`."""
+    require_range("factor", factor)
+    return lambda step: lr * float(factor) ** (jnp.asarray(step) >= jnp.asarray(boundaries)).sum()
+
+
+@named_errors("optim.warmup")
+def warmup(lr: float | Schedule, steps: int) -> Schedule:
+    """`lr`, scaled by a ramp that reaches 1 at the last of the first `steps` steps."""
+    require_range("steps", steps, 1)
+    return lambda step: (lr(step) if callable(lr) else lr) * _progress(step + 1, steps)
