@@ -6,6 +6,7 @@ import typing as _typing
 import jax as _jax_library
 
 from jnd import contrib as contrib
+from jnd import image as image
 from jnd import io as io
 from jnd import linalg as linalg
 from jnd import op as op

@@ -32,5 +32,25 @@ from jnd._ops.updates.decoupled import multi_adamw_update as multi_adamw_update
 from jnd._ops.updates.decoupled import multi_lamb_update as multi_lamb_update
 from jnd._ops.updates.decoupled import multi_mp_adamw_update as multi_mp_adamw_update
 from jnd._ops.updates.decoupled import multi_mp_lamb_update as multi_mp_lamb_update
+from jnd._ops.vision.boxes import box_decode as box_decode
+from jnd._ops.vision.boxes import box_encode as box_encode
+from jnd._ops.vision.boxes import box_iou as box_iou
+from jnd._ops.vision.deformable import DeformableConvolution as DeformableConvolution
+from jnd._ops.vision.deformable import (
+    ModulatedDeformableConvolution as ModulatedDeformableConvolution,
+)
+from jnd._ops.vision.greedy import bipartite_matching as bipartite_matching
+from jnd._ops.vision.greedy import box_nms as box_nms
+from jnd._ops.vision.greedy import box_non_maximum_suppression as box_non_maximum_suppression
+from jnd._ops.vision.multibox import MultiBoxDetection as MultiBoxDetection
+from jnd._ops.vision.multibox import MultiBoxPrior as MultiBoxPrior
+from jnd._ops.vision.multibox import MultiBoxTarget as MultiBoxTarget
+from jnd._ops.vision.proposal import MultiProposal as MultiProposal
+from jnd._ops.vision.proposal import Proposal as Proposal
+from jnd._ops.vision.resizing import BilinearResize2D as BilinearResize2D
+from jnd._ops.vision.roi import DeformablePSROIPooling as DeformablePSROIPooling
+from jnd._ops.vision.roi import PSROIPooling as PSROIPooling
+from jnd._ops.vision.roi import ROIAlign as ROIAlign
+from jnd._ops.vision.roi import RROIAlign as RROIAlign
 from jnd.sparse._selection import edge_id as edge_id
 from jnd.sparse._selection import getnnz as getnnz

@@ -259,3 +259,10 @@ from jnd._ops.updates.sgd import sgd_mom_update as sgd_mom_update
 from jnd._ops.updates.sgd import sgd_update as sgd_update
 from jnd._ops.updates.sgd import signsgd_update as signsgd_update
 from jnd._ops.updates.sgd import signum_update as signum_update
+from jnd._ops.vision.correlation import Correlation as Correlation
+from jnd._ops.vision.resizing import Crop as Crop
+from jnd._ops.vision.resizing import UpSampling as UpSampling
+from jnd._ops.vision.roi import ROIPooling as ROIPooling
+from jnd._ops.vision.warping import BilinearSampler as BilinearSampler
+from jnd._ops.vision.warping import GridGenerator as GridGenerator
+from jnd._ops.vision.warping import SpatialTransformer as SpatialTransformer

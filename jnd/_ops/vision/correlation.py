@@ -1,0 +1,79 @@
+"""Comparing patches of two feature maps, as optical flow networks do."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jnd._core import ArrayLike, wrap
+from jnd._dtypes import widened
+from jnd._errors import ArgumentError, ShapeError
+from jnd._memory import require_room
+from jnd._operator import operator
+from jnd._ops.nn.inputs import common_floats
+from jnd._ops.nn.windows import Slide, counts, fitted, padded
+from jnd._ops.vision.inputs import MAPS, laid_out
+from jnd._shapes import require_at_least
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+
+@operator
+def Correlation(
+    data1: ArrayLike,
+    data2: ArrayLike,
+    kernel_size: int = 1,
+    max_displacement: int = 1,
+    stride1: int = 1,
+    stride2: int = 1,
+    pad_size: int = 0,
+    is_multiply: bool = True,
+) -> NDArray:
+    """Compare a patch of `data1`, every `stride1` pixels, with displaced patches of `data2`.
+
+    The result has a channel for each displacement: a multiple of `stride2` up to
+    `max_displacement` along each axis. It holds the mean product over the patch and its channels,
+    or without `is_multiply` the mean absolute difference.
+    """
+    first, second = common_floats(data1, data2)
+    dtype, shape = first.dtype, laid_out(first, "data1", *MAPS).shape
+    laid_out(second, "data2", *shape)
+    require_at_least(1, kernel_size=kernel_size, stride1=stride1, stride2=stride2)
+    require_at_least(0, max_displacement=max_displacement, pad_size=pad_size)
+    if kernel_size % 2 == 0:
+        raise ArgumentError(f"kernel_size is {kernel_size}, but must be odd.")
+    reach = kernel_size + 2 * max_displacement
+    if reach > min(shape[2:]) + 2 * pad_size:
+        raise ShapeError(
+            f"kernel_size and max_displacement span {reach} pixels, but data1 has shape {shape} "
+            f"and pad_size is {pad_size}. Use more padding."
+        )
+    window = fitted([Slide(reach, stride1, 1, pad_size, pad_size)] * 2, shape, dtype)
+    radius = max_displacement // stride2
+    side = 2 * radius + 1
+    require_room((max(shape[0], 1), side**2, *counts(window, shape)), dtype)
+    first, second = (jnp.moveaxis(padded(widened(x), window), 1, -1) for x in (first, second))
+    height, width = (size - 2 * max_displacement for size in first.shape[1:3])
+
+    def displaced(x: jax.Array, down: jax.Array | int, right: jax.Array | int) -> jax.Array:
+        x = lax.dynamic_slice_in_dim(x, max_displacement + down, height, axis=1)
+        return lax.dynamic_slice_in_dim(x, max_displacement + right, width, axis=2)
+
+    fixed = displaced(first, 0, 0)
+
+    @jax.checkpoint  # The gradient would otherwise keep a copy of data2 for each displacement.
+    def compare(index: jax.Array) -> jax.Array:
+        step = min(stride2, max_displacement)
+        moved = displaced(second, (index // side - radius) * step, (index % side - radius) * step)
+        scores = (fixed * moved if is_multiply else jnp.abs(fixed - moved)).sum(-1)
+        strides = (1, *(slide.stride for slide in window))
+        return lax.reduce_window(
+            scores, 0.0, lax.add, (1, kernel_size, kernel_size), strides, "VALID"
+        )
+
+    sums = lax.map(compare, jnp.arange(side**2))
+    return wrap((sums.swapaxes(0, 1) / (kernel_size**2 * shape[1])).astype(dtype))

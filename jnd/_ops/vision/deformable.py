@@ -1,0 +1,138 @@
+"""Convolutions whose kernels read at learned offsets."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jnd._core import ArrayLike, Shape, unwrap, wrap
+from jnd._dtypes import DType
+from jnd._errors import ShapeError
+from jnd._operator import operator
+from jnd._ops.nn.convolution import Convolution
+from jnd._ops.nn.inputs import common_floats
+from jnd._ops.nn.windows import Slide, Window, checked_window, counts, fitted
+from jnd._ops.vision.inputs import MAPS, real
+from jnd._ops.vision.pixels import blend, held_at_edge, tabulated
+from jnd._shapes import require_at_least
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+
+def _undeformed(slide: Slide, count: int, dtype: DType) -> jax.Array:
+    """The coordinates that a plain convolution reads along an axis, as (results, kernel)."""
+    starts = jnp.arange(count, dtype=dtype) * slide.stride - slide.before
+    return starts[:, np.newaxis] + jnp.arange(slide.kernel, dtype=dtype) * slide.dilate
+
+
+def _convolved(
+    data: ArrayLike,
+    offset: ArrayLike,
+    mask: ArrayLike | None,
+    window: Window,
+    groups: int,
+    weight: ArrayLike,
+    bias: ArrayLike | None,
+    num_filter: int | None,
+    num_group: int,
+    no_bias: bool,
+) -> NDArray:
+    """Lay each image's sampled patches side by side, and convolve that mosaic patch by patch."""
+    maps = real(data, "data", *MAPS)
+    batch, channels, height, width = maps.shape
+    require_at_least(1, num_deformable_group=groups)
+    if channels % groups or groups > max(channels, 1):
+        raise ShapeError(f"num_deformable_group is {groups}, but data has {channels} channels.")
+    rows, columns = window = fitted(window, maps.shape, maps.dtype)
+    down, across = counts(window, maps.shape)
+
+    def by_patch(values: ArrayLike, name: str, each: int) -> jax.Array:
+        """`values` as (batch, each, down, kernel row, across, kernel column, group)."""
+        layers = (groups, rows.kernel, columns.kernel, each)
+        checked = real(values, name, batch, math.prod(layers), down, across)
+        return checked.reshape(batch, *layers, down, across).transpose(0, 4, 5, 2, 6, 3, 1)
+
+    @jax.checkpoint  # Patches are many times the size of the data, so the gradient keeps none.
+    def one_image(arrays: tuple[jax.Array, jax.Array, jax.Array | None]) -> jax.Array:
+        image, (dy, dx), scales = arrays
+        table, frame = tabulated(image.reshape(groups, channels // groups, height, width))
+        y = dy + _undeformed(rows, down, dy.dtype).reshape(down, rows.kernel, 1, 1, 1)
+        x = dx + _undeformed(columns, across, dx.dtype)[..., np.newaxis]
+        if scales is None:
+            y = held_at_edge(y, height, (y < 0) | (y >= height))
+            x = held_at_edge(x, width, (x < 0) | (x >= width))
+        patches = blend(table, frame.taps(jnp.arange(groups), y, x))
+        if scales is not None:
+            patches *= scales[0, ..., np.newaxis].astype(patches.dtype)
+        mosaic = patches.reshape(1, down * rows.kernel, across * columns.kernel, channels)
+        kernel = rows.kernel, columns.kernel
+        settings = kernel, kernel, (), (), num_filter, num_group
+        result = Convolution(jnp.moveaxis(mosaic, -1, 1), weight, bias, *settings, no_bias=no_bias)
+        return unwrap(result)[0]
+
+    offsets = by_patch(offset, "offset", 2)
+    masks = None if mask is None else by_patch(mask, "mask", 1)
+    dtype = common_floats(data, weight)[0].dtype
+    return wrap(lax.map(one_image, (maps, offsets, masks)).astype(dtype))
+
+
+@operator(namespace="contrib")
+def ModulatedDeformableConvolution(
+    data: ArrayLike,
+    offset: ArrayLike,
+    mask: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    kernel: Shape = (),
+    stride: Shape | None = (),
+    dilate: Shape | None = (),
+    pad: Shape | None = (),
+    num_filter: int | None = None,
+    num_group: int = 1,
+    num_deformable_group: int = 1,
+    workspace: int = 1024,
+    no_bias: bool = False,
+    im2col_step: int = 64,
+    layout: Literal["NCHW"] | None = None,
+) -> NDArray:
+    """`DeformableConvolution`, with each sample scaled by its channel of `mask`.
+
+    Here the image is surrounded by zeros, which samples near its edge blend in.
+    """
+    window = checked_window(2, kernel, stride, dilate, pad)
+    filters = weight, bias, num_filter, num_group, no_bias
+    return _convolved(data, offset, mask, window, num_deformable_group, *filters)
+
+
+@operator(namespace="contrib")
+def DeformableConvolution(
+    data: ArrayLike,
+    offset: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    kernel: Shape = (),
+    stride: Shape | None = (),
+    dilate: Shape | None = (),
+    pad: Shape | None = (),
+    num_filter: int | None = None,
+    num_group: int = 1,
+    num_deformable_group: int = 1,
+    workspace: int = 1024,
+    no_bias: bool = False,
+    layout: Literal["NCHW"] | None = None,
+) -> NDArray:
+    """A 2-D `Convolution` that interpolates `data` at positions moved by `offset`.
+
+    For each result pixel, `offset` has two channels, dy and dx, for each of
+    `num_deformable_group` groups of channels and each place in the kernel. A sample outside
+    `0 <= y < height, 0 <= x < width` is zero.
+    """
+    window = checked_window(2, kernel, stride, dilate, pad)
+    filters = weight, bias, num_filter, num_group, no_bias
+    return _convolved(data, offset, None, window, num_deformable_group, *filters)

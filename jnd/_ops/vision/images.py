@@ -1,0 +1,134 @@
+"""Cutting, flipping, resizing and converting images, which are (height, width, channels)."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jnd._core import ArrayLike, Key, Shape, unwrap, wrap
+from jnd._dtypes import FLOAT32, floating, widened
+from jnd._errors import ArgumentError
+from jnd._keys import require_key
+from jnd._operator import operator
+from jnd._ops.vision import resampling
+from jnd._ops.vision.inputs import finite_numbers, laid_out, plane_size
+from jnd._ops.vision.resizing import cut_out
+from jnd._shapes import as_tuple, require_at_least, require_rank
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+IMAGE = ("height", "width", "channels")
+WHITE = 255
+_KERNELS: tuple[resampling.Kernel, ...] = (
+    resampling.nearest,
+    resampling.linear,
+    resampling.cubic,
+    resampling.area,
+    resampling.lanczos,
+)
+
+
+def stored_like(
+    values: jax.Array, data: ArrayLike, whole: Callable[[jax.Array], jax.Array]
+) -> jax.Array:
+    """New pixels in the type of the old. uint8 saturates, and other integers become floats."""
+    if unwrap(data).dtype == np.uint8:
+        return whole(jnp.clip(values, 0, WHITE)).astype(np.uint8)
+    return values.astype(floating(data).dtype)
+
+
+def _images(data: ArrayLike) -> tuple[jax.Array, int]:
+    """One image or a batch of them, and the first axis of an image."""
+    x = unwrap(data)
+    require_rank(x, "data", 3, 4)
+    return x, x.ndim - 3
+
+
+@operator(namespace="image")
+def to_tensor(data: ArrayLike) -> NDArray:
+    """An image or a batch, from 0..255 with the channels last to float32 0..1 with them first."""
+    x, axis = _images(data)
+    return wrap(jnp.moveaxis(x, -1, axis).astype(FLOAT32) / WHITE)
+
+
+@operator(namespace="image")
+def normalize(
+    data: ArrayLike, mean: float | Sequence[float] = 0.0, std: float | Sequence[float] = 1.0
+) -> NDArray:
+    """`(data - mean) / std`, with one value or one for each channel, on what `to_tensor` gives."""
+    x, axis = _images(floating(data))
+    centre = finite_numbers(mean, "mean", 1, x.shape[axis])
+    spread = finite_numbers(std, "std", 1, x.shape[axis])
+    if 0 in spread:
+        raise ArgumentError(f"std is {std}, but data cannot be divided by 0.")
+    wide = widened(x)
+    shift, scale = (np.array(values, wide.dtype).reshape(-1, 1, 1) for values in (centre, spread))
+    return wrap(((wide - shift) / scale).astype(x.dtype))
+
+
+@operator(namespace="image")
+def crop(data: ArrayLike, x: int, y: int, width: int, height: int) -> NDArray:
+    """The rectangle of an image or a batch that starts at column `x` and row `y`."""
+    require_at_least(1, width=width, height=height)
+    return wrap(cut_out(*_images(data), (y, x), (height, width)))
+
+
+@operator(namespace="image")
+def resize(
+    data: ArrayLike, size: Shape = (), keep_ratio: bool = False, interp: Literal[0, 1, 2, 3, 4] = 1
+) -> NDArray:
+    """Resize an image or a batch to `size`, which is (width, height) or the side of a square.
+
+    With `keep_ratio`, one number is the shorter side. `interp` is OpenCV's method: 0 nearest,
+    1 bilinear, 2 bicubic, 3 area or 4 Lanczos. Only area filters out detail when it shrinks.
+    """
+    x, axis = _images(data)
+    resampling.require_pixels(x.shape, axis)
+    old, sides = x.shape[axis : axis + 2], as_tuple(size)
+    new = plane_size(sides * 2 if len(sides) == 1 else sides, "size")[::-1]
+    if keep_ratio and len(sides) == 1:
+        new = tuple(side * sides[0] // min(old) for side in old)
+    kernel = _KERNELS[interp]
+    if kernel is resampling.nearest:
+        return wrap(resampling.resampled(x, axis, new, kernel))
+    if kernel is resampling.area and (new[0] > old[0] or new[1] > old[1]):
+        # Once either side grows, OpenCV blends only two pixels along both.
+        kernel = functools.partial(resampling.area, most=2)
+    resized = resampling.resampled(widened(floating(x)), axis, new, kernel)
+    return wrap(stored_like(resized, x, jnp.round))
+
+
+@operator(namespace="image")
+def flip_left_right(data: ArrayLike) -> NDArray:
+    """Mirror an image or a batch, so that its left becomes its right."""
+    return wrap(jnp.flip(_images(data)[0], -2))
+
+
+@operator(namespace="image")
+def flip_top_bottom(data: ArrayLike) -> NDArray:
+    """Mirror an image or a batch, so that its top becomes its bottom."""
+    return wrap(jnp.flip(_images(data)[0], -3))
+
+
+def _flipped_by_chance(data: ArrayLike, axis: int, key: Key) -> NDArray:
+    x = laid_out(unwrap(data), "data", *IMAGE)
+    heads = jax.random.bernoulli(require_key(key), np.float32(0.5))
+    return wrap(jnp.where(heads, jnp.flip(x, axis), x))
+
+
+@operator(namespace="image")
+def random_flip_left_right(data: ArrayLike, *, key: Key = None) -> NDArray:
+    """`flip_left_right` on one image, half of the time."""
+    return _flipped_by_chance(data, 1, key)
+
+
+@operator(namespace="image")
+def random_flip_top_bottom(data: ArrayLike, *, key: Key = None) -> NDArray:
+    """`flip_top_bottom` on one image, half of the time."""
+    return _flipped_by_chance(data, 0, key)

@@ -1,0 +1,159 @@
+"""Cropping, enlarging and resizing feature maps."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jnd._core import ArrayLike, Shape, unwrap, wrap
+from jnd._dtypes import floating, promote
+from jnd._errors import ArgumentError, BoundsError, ShapeError
+from jnd._memory import require_room
+from jnd._operator import operator
+from jnd._ops.arithmetic import add_n
+from jnd._ops.nn.convolution import Deconvolution
+from jnd._ops.nn.inputs import optional_input
+from jnd._ops.nn.windows import per_axis
+from jnd._ops.vision import resampling
+from jnd._ops.vision.inputs import MAPS, finite_numbers, laid_out, plane_size, real
+from jnd._shapes import require_arrays, require_at_least
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+ResizeMode = Literal[
+    "size", "like", "odd_scale", "to_even_down", "to_even_up", "to_odd_down", "to_odd_up"
+]
+
+
+def cut_out(x: jax.Array, axis: int, start: tuple[int, ...], size: tuple[int, ...]) -> jax.Array:
+    """A rectangle of `x`, whose height is at `axis` and whose width follows it."""
+    for i, lines in enumerate(("rows", "columns")):
+        stop, held = start[i] + size[i], x.shape[axis + i]
+        if start[i] < 0 or stop > held:
+            raise BoundsError(f"the crop needs {lines} {start[i]}:{stop}, but data has {held}.")
+        x = lax.slice_in_dim(x, start[i], stop, axis=axis + i)
+    return x
+
+
+@operator
+def Crop(
+    *data: ArrayLike,
+    offset: Shape = (0, 0),
+    h_w: Shape = (0, 0),
+    center_crop: bool = False,
+    num_args: int | None = None,
+) -> NDArray:
+    """Cut the first array to the height and width of the second, or to `h_w` if it is alone.
+
+    The crop starts at `offset`, which is (y, x), or with `center_crop` lies in the middle.
+    """
+    require_arrays(data, num_args)
+    if len(data) > 2:
+        raise ArgumentError(f"there are {len(data)} arrays, but it takes 1 or 2.")
+    x, *like = (laid_out(unwrap(array), f"data[{i}]", *MAPS) for i, array in enumerate(data))
+    size = like[0].shape[2:] if like else plane_size(h_w, "h_w")
+    start = per_axis(offset, "offset", 2, 0)
+    if center_crop:
+        start = tuple(max(old - new, 0) // 2 for old, new in zip(x.shape[2:], size, strict=True))
+    return wrap(cut_out(x, 2, start, size))
+
+
+def _repeated(x: jax.Array, name: str, batch: int, height: int, width: int) -> jax.Array:
+    _, channels, rows, columns = laid_out(x, name, batch, *MAPS[1:]).shape
+    times = height // rows if rows else width // max(columns, 1)
+    if (rows * times, columns * times) != (height, width):
+        raise ShapeError(
+            f"{name} has shape {x.shape}, which no whole scale brings to {height} x {width}."
+        )
+    require_room((max(batch, 1), max(channels, 1), max(height, 1), max(width, 1)), x.dtype)
+    return jnp.repeat(jnp.repeat(x, times, axis=3), times, axis=2)
+
+
+@operator
+def UpSampling(
+    *data: ArrayLike,
+    scale: int,
+    num_filter: int = 0,
+    sample_type: Literal["bilinear", "nearest"],
+    multi_input_mode: Literal["concat", "sum"] = "concat",
+    workspace: int = 512,
+    num_args: int | None = None,
+) -> NDArray:
+    """Enlarge the height and width of the first array `scale` times.
+
+    "nearest" repeats pixels. It brings any further arrays to the same size, then joins their
+    channels or adds them. "bilinear" is a `Deconvolution` of each channel with the second array,
+    a weight shaped (channels, 1, k, k) where `k = 2 * scale - scale % 2`.
+    """
+    require_arrays(data, num_args if sample_type == "nearest" else None)
+    require_at_least(1, scale=scale)
+    batch, channels, height, width = laid_out(unwrap(data[0]), "data[0]", *MAPS).shape
+    if sample_type == "bilinear":
+        if len(data) != 2:
+            raise ArgumentError(f'"bilinear" takes data and a weight, not {len(data)} arrays.')
+        kernel, stride, pad = ((n, n) for n in (2 * scale - scale % 2, scale, scale // 2))
+        filters = num_filter or channels
+        return Deconvolution(
+            data[0], data[1], None, kernel, stride, pad=pad, num_filter=filters, num_group=filters
+        )
+    parts = [
+        _repeated(x, f"data[{i}]", batch, height * scale, width * scale)
+        for i, x in enumerate(promote(*data))
+    ]
+    return add_n(*parts) if multi_input_mode == "sum" else wrap(jnp.concatenate(parts, axis=1))
+
+
+def _new_size(old: int, mode: ResizeMode, size: int, scale: float | None, name: str) -> int:
+    if mode.startswith("to_"):
+        wrong_parity = old % 2 != ("odd" in mode)
+        return old + wrong_parity * (1 if mode.endswith("up") else -1)
+    if scale is None:
+        if mode == "odd_scale":
+            raise ArgumentError(f'scale_{name} is missing, but mode="odd_scale" needs it.')
+        require_at_least(1, **{name: size})
+        return size
+    finite_numbers(scale, f"scale_{name}", above=0)
+    odd = old % 2 if mode == "odd_scale" else 0
+    # MXNet multiplies in float32, which decides the size when the product is nearly whole.
+    return int(np.float32(min((old - odd) * float(np.float32(min(scale, 2.0**62))), 2.0**62))) + odd
+
+
+@operator(namespace="contrib")
+def BilinearResize2D(
+    data: ArrayLike,
+    like: ArrayLike | None = None,
+    height: int = 1,
+    width: int = 1,
+    scale_height: float | None = None,
+    scale_width: float | None = None,
+    mode: ResizeMode = "size",
+    align_corners: bool = True,
+) -> NDArray:
+    """Resize (batch, channels, height, width) data by bilinear interpolation.
+
+    `mode` chooses each size. "size" takes `height` and `width`, or the scales where given. "like"
+    takes those of `like`. "odd_scale" scales an even size n, and makes an odd one
+    `(n - 1) * scale + 1`. The "to_" modes move a size by one, if it has the other parity.
+    `align_corners` aligns the centres of the corner pixels, in place of their outer edges.
+    """
+    x = real(data, "data", *MAPS)
+    if (model := optional_input(like, "like", mode == "like", 'mode="like"')) is not None:
+        size = laid_out(model, "like", *MAPS).shape[2:]
+    else:
+        size = (
+            _new_size(x.shape[2], mode, height, scale_height, "height"),
+            _new_size(x.shape[3], mode, width, scale_width, "width"),
+        )
+
+    def kernel(old: int, new: int) -> resampling.Sources:
+        # In MXNet, a single new pixel takes the first old one under either alignment.
+        if align_corners or new == 1:
+            return resampling.linear_at(np.linspace(0, old - 1, new))
+        return resampling.linear(old, new)
+
+    return wrap(resampling.resampled(x, 2, size, kernel).astype(floating(data).dtype))

@@ -1,0 +1,94 @@
+"""Sampling grids, and reading images through them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jnd._core import ArrayLike, Shape, wrap
+from jnd._dtypes import floating
+from jnd._errors import ShapeError
+from jnd._memory import require_room
+from jnd._operator import operator
+from jnd._ops.vision.inputs import MAPS, plane_size, real
+from jnd._ops.vision.pixels import blend, tabulated
+
+if TYPE_CHECKING:
+    from jnd._ndarray import NDArray
+
+
+def _identity_grid(height: int, width: int, like: jax.Array) -> jax.Array:
+    """The x and y of every pixel, from -1 to 1. A lone pixel is in the middle."""
+    require_room((max(len(like), 1), 2, height, width), like.dtype)
+    x, y = (
+        (2 * jnp.arange(size, dtype=like.dtype) - (size - 1)) / max(size - 1, 1)
+        for size in (width, height)
+    )
+    return jnp.stack(jnp.meshgrid(x, y))
+
+
+def _affine_grid(matrices: jax.Array, target_shape: Shape | None) -> jax.Array:
+    height, width = plane_size(target_shape, "target_shape")
+    x, y = _identity_grid(height, width, matrices)
+    along_x, along_y, shift = jnp.unstack(matrices.reshape(len(matrices), 2, 3, 1, 1), axis=2)
+    return along_x * x + along_y * y + shift
+
+
+def _flow_grid(flow: jax.Array) -> jax.Array:
+    height, width = flow.shape[2:]
+    if min(height, width) < 2:
+        raise ShapeError(f"data has shape {flow.shape}, but a flow needs at least 2 x 2 pixels.")
+    per_pixel = 2 / np.array([width - 1, height - 1], flow.dtype).reshape(2, 1, 1)
+    return _identity_grid(height, width, flow) + flow * per_pixel
+
+
+def _sampled(maps: jax.Array, grid: jax.Array) -> jax.Array:
+    table, frame = tabulated(maps)
+    x = (grid[:, 0] + 1) * ((frame.width - 1) / 2)
+    y = (grid[:, 1] + 1) * ((frame.height - 1) / 2)
+    image = jnp.arange(len(maps)).reshape(len(maps), 1, 1)
+    return jnp.moveaxis(blend(table, frame.taps(image, y, x)), -1, 1)
+
+
+@operator
+def GridGenerator(
+    data: ArrayLike, transform_type: Literal["affine", "warp"], target_shape: Shape | None = (0, 0)
+) -> NDArray:
+    """A grid for `BilinearSampler`, shaped (batch, 2, height, width).
+
+    For "affine", `data` is (batch, 6): a 2 x 3 matrix for each grid of `target_shape`. For "warp",
+    it is an optical flow in pixels, with the shape of the result.
+    """
+    if transform_type == "affine":
+        grid = _affine_grid(real(data, "data", "batch", 6), target_shape)
+    else:
+        grid = _flow_grid(real(data, "data", "batch", 2, "height", "width"))
+    return wrap(grid.astype(floating(data).dtype))
+
+
+@operator
+def BilinearSampler(data: ArrayLike, grid: ArrayLike, cudnn_off: bool | None = None) -> NDArray:
+    """Interpolate `data` at the points (x, y) = (`grid[:, 0]`, `grid[:, 1]`).
+
+    -1 and 1 are the centres of the first and last pixels, and all beyond the image is zero.
+    """
+    maps = real(data, "data", *MAPS)
+    points = real(grid, "grid", len(maps), 2, "height", "width")
+    return wrap(_sampled(maps, points).astype(floating(data).dtype))
+
+
+@operator
+def SpatialTransformer(
+    data: ArrayLike,
+    loc: ArrayLike,
+    target_shape: Shape | None = (0, 0),
+    transform_type: Literal["affine"] = "affine",
+    sampler_type: Literal["bilinear"] = "bilinear",
+    cudnn_off: bool | None = None,
+) -> NDArray:
+    """`BilinearSampler` on the affine grids that `GridGenerator` makes from `loc`."""
+    images = len(real(data, "data", *MAPS))
+    return BilinearSampler(data, _affine_grid(real(loc, "loc", images, 6), target_shape))
