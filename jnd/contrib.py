@@ -8,6 +8,9 @@ from jnd._ops.gradient_flow import sign_ste as sign_ste
 from jnd._ops.indexing import SparseEmbedding as SparseEmbedding
 from jnd._ops.indexing import boolean_mask as boolean_mask
 from jnd._ops.indexing import index_copy as index_copy
+from jnd._ops.nn.likelihoods import CTCLoss as CTCLoss
+from jnd._ops.nn.likelihoods import ctc_loss as ctc_loss
+from jnd._ops.nn.likelihoods import hawkesll as hawkesll
 from jnd._ops.nn.linear import div_sqrt_dim as div_sqrt_dim
 from jnd._ops.nn.linear import interleaved_matmul_encdec_qk as interleaved_matmul_encdec_qk
 from jnd._ops.nn.linear import interleaved_matmul_encdec_valatt as interleaved_matmul_encdec_valatt
@@ -17,6 +20,7 @@ from jnd._ops.nn.linear import (
 )
 from jnd._ops.nn.normalization import BatchNormWithReLU as BatchNormWithReLU
 from jnd._ops.nn.normalization import SyncBatchNorm as SyncBatchNorm
+from jnd._ops.nn.pooling import AdaptiveAvgPooling2D as AdaptiveAvgPooling2D
 from jnd._ops.signal import count_sketch as count_sketch
 from jnd._ops.signal import fft as fft
 from jnd._ops.signal import ifft as ifft

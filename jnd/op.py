@@ -112,6 +112,10 @@ from jnd._ops.nn.activations import LeakyReLU as LeakyReLU
 from jnd._ops.nn.convolution import Convolution as Convolution
 from jnd._ops.nn.convolution import Convolution_v1 as Convolution_v1
 from jnd._ops.nn.convolution import Deconvolution as Deconvolution
+from jnd._ops.nn.convolution import col2im as col2im
+from jnd._ops.nn.convolution import im2col as im2col
+from jnd._ops.nn.likelihoods import CTCLoss as CTCLoss
+from jnd._ops.nn.likelihoods import ctc_loss as ctc_loss
 from jnd._ops.nn.linear import FullyConnected as FullyConnected
 from jnd._ops.nn.losses import IdentityAttachKLSparseReg as IdentityAttachKLSparseReg
 from jnd._ops.nn.losses import LinearRegressionOutput as LinearRegressionOutput
@@ -128,8 +132,13 @@ from jnd._ops.nn.normalization import GroupNorm as GroupNorm
 from jnd._ops.nn.normalization import InstanceNorm as InstanceNorm
 from jnd._ops.nn.normalization import L2Normalization as L2Normalization
 from jnd._ops.nn.normalization import LayerNorm as LayerNorm
+from jnd._ops.nn.pooling import LRN as LRN
 from jnd._ops.nn.pooling import Pooling as Pooling
 from jnd._ops.nn.pooling import Pooling_v1 as Pooling_v1
+from jnd._ops.nn.recurrent import RNN as RNN
+from jnd._ops.nn.sequence import SequenceLast as SequenceLast
+from jnd._ops.nn.sequence import SequenceMask as SequenceMask
+from jnd._ops.nn.sequence import SequenceReverse as SequenceReverse
 from jnd._ops.nn.softmax import SoftmaxActivation as SoftmaxActivation
 from jnd._ops.nn.softmax import log_softmax as log_softmax
 from jnd._ops.nn.softmax import softmax as softmax

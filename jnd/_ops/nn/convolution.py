@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from typing import TYPE_CHECKING, Literal
 
 import jax
@@ -9,22 +11,27 @@ import jax.numpy as jnp
 from jax import lax
 
 from jnd._core import ArrayLike, Shape, wrap
-from jnd._dtypes import widened
+from jnd._dtypes import floating, number, widened
 from jnd._errors import ArgumentError, ShapeError
 from jnd._memory import require_room
 from jnd._operator import operator
 from jnd._ops.nn.inputs import along, common_floats, optional_input, require_positive
 from jnd._ops.nn.windows import (
     Layout,
-    Sizes,
     Slide,
     Window,
     channel_axis,
     checked_window,
+    counts,
     fitted,
+    fold,
+    is_small,
+    kernel_size,
     per_axis,
+    taps,
+    unfold,
 )
-from jnd._shapes import require_rank, require_shape
+from jnd._shapes import as_tuple, require_min_rank, require_rank, require_shape
 
 if TYPE_CHECKING:
     from jnd._ndarray import NDArray
@@ -35,21 +42,21 @@ Tuning = Literal["fastest", "limited_workspace", "off"] | None
 def _operands(
     data: ArrayLike, weight: ArrayLike, layout: Layout
 ) -> tuple[jax.Array, jax.Array, int]:
-    """Data and weight with their channels on axis 1, and the axis where they were."""
+    """Data with its channels last, weight as (outer, inner, *kernel), and the layout's axis."""
     x, w = common_floats(data, weight)
     axis = channel_axis(x, layout)
     require_rank(w, "weight", x.ndim)
-    return jnp.moveaxis(x, axis, 1), jnp.moveaxis(w, axis, 1), axis
+    return jnp.moveaxis(x, axis, -1), jnp.moveaxis(w, axis, 1), axis
 
 
 def _require_weight(
     w: jax.Array, axis: int, window: Window, channels: int, filters: int, groups: int, *, back: bool
 ) -> None:
     require_positive(num_filter=filters, num_group=groups)
-    if channels % groups or filters % groups:
+    if channels % groups or filters % groups or not channels:
         raise ShapeError(
-            f"num_group is {groups}, but must divide both the {channels} channels of data and "
-            f"num_filter={filters}."
+            f"the {channels} channels of data and num_filter={filters} must both be positive "
+            f"multiples of num_group={groups}."
         )
     whole, split = (channels, filters) if back else (filters, channels)
     shape = [whole, *(slide.kernel for slide in window)]
@@ -58,24 +65,35 @@ def _require_weight(
     require_shape(jnp.moveaxis(w, 1, axis), "weight", shape, reason)
 
 
-def _finish(y: jax.Array, bias: ArrayLike | None, no_bias: bool, axis: int) -> NDArray:
-    y = jnp.moveaxis(y, 1, axis)
+def _with_bias(y: jax.Array, bias: ArrayLike | None, no_bias: bool, axis: int) -> jax.Array:
+    y = jnp.moveaxis(y, -1, axis)
     b = optional_input(bias, "bias", not no_bias, "no_bias=False")
-    return wrap(y if b is None else y + along(b, "bias", y, axis))
+    return y if b is None else y + along(b, "bias", y, axis)
 
 
-def _correlate(
-    x: jax.Array, w: jax.Array, window: Window, groups: int, spread: Sizes | None = None
-) -> jax.Array:
+def _correlate(x: jax.Array, w: jax.Array, window: Window, groups: int) -> jax.Array:
+    """Convolve by the quickest route. XLA's own is slow on the CPU for several common layers."""
+    if jax.default_backend() == "cpu" and is_small(window):
+        filters, places = len(w), counts(window, x.shape)
+        flat = w.reshape(*w.shape[:2], -1)
+        if groups == x.shape[-1] > 1:
+            spread = jnp.repeat(x, filters // groups, -1)
+            return sum(
+                map(jnp.multiply, taps(spread, window), flat[:, 0].T), jnp.zeros((), x.dtype)
+            )
+        # With few places, reordering the data costs less than XLA's reordering of the weight.
+        if groups == 1 and (kernel_size(window) == 1 or 4 * len(x) * math.prod(places) <= filters):
+            return jnp.tensordot(unfold(x, window), flat, ((-1, -2), (1, 2)))
+    spatial = "DHW"[-len(window) :]
     return lax.conv_general_dilated(
-        widened(x),
-        widened(w),
+        x,
+        jnp.moveaxis(w, (0, 1), (-1, -2)),
         window_strides=[slide.stride for slide in window],
         padding=[(slide.before, slide.after) for slide in window],
-        lhs_dilation=spread,
         rhs_dilation=[slide.dilate for slide in window],
+        dimension_numbers=(f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"),
         feature_group_count=groups,
-    ).astype(x.dtype)
+    )
 
 
 @operator
@@ -104,9 +122,9 @@ def Convolution(
     x, w, axis = _operands(data, weight, layout)
     window = checked_window(x.ndim - 2, kernel, stride, dilate, pad)
     filters = len(w) if num_filter is None else num_filter
-    _require_weight(w, axis, window, x.shape[1], filters, num_group, back=False)
-    y = _correlate(x, w, fitted(window, x.shape, x.dtype), num_group)
-    return _finish(y, bias, no_bias, axis)
+    _require_weight(w, axis, window, x.shape[-1], filters, num_group, back=False)
+    y = _correlate(widened(x), widened(w), fitted(window, x.shape, x.dtype), num_group)
+    return wrap(_with_bias(y, bias, no_bias, axis).astype(x.dtype))
 
 
 @operator
@@ -146,7 +164,32 @@ def _cropped(slide: Slide, size: int, extra: int, target: int | None) -> Slide:
         raise ShapeError(
             f"an axis of size {size} gives no output with this kernel, stride and pad."
         )
-    return Slide(slide.kernel, slide.stride, slide.dilate, before, after)
+    return dataclasses.replace(slide, before=before, after=after)
+
+
+def _spread(x: jax.Array, w: jax.Array, window: Window, groups: int) -> jax.Array:
+    """The transpose of `_correlate`."""
+    sizes = [
+        (size - 1) * slide.stride + slide.span - slide.padded(0)
+        for slide, size in zip(window, x.shape[1:], strict=False)
+    ]
+    channels, filters = len(w) // groups, w.shape[1] * groups
+    shape = (len(x), *sizes, filters)
+    window = fitted(window, shape, x.dtype)
+    if jax.default_backend() != "cpu" or not is_small(window) or channels == 1:
+        like = jnp.zeros_like(x, shape=shape)
+        spread: jax.Array = jax.linear_transpose(lambda y: _correlate(y, w, window, groups), like)(
+            x
+        )[0]
+        return spread
+    # XLA would multiply all the zeros that a stride puts between the elements.
+    require_room((*x.shape[:-1], kernel_size(window), filters), x.dtype)
+    patches = jnp.einsum(
+        "...gc,gcfk->...kgf",
+        x.reshape(*x.shape[:-1], groups, channels),
+        w.reshape(groups, channels, w.shape[1], -1),
+    )
+    return fold(patches.reshape(*patches.shape[:-2], filters), window, shape)
 
 
 @operator
@@ -174,20 +217,57 @@ def Deconvolution(
     `target_shape` chooses `pad` and `adj` to give those sizes.
     """
     x, w, axis = _operands(data, weight, layout)
-    rank, channels = x.ndim - 2, x.shape[1]
+    rank = x.ndim - 2
     window = checked_window(rank, kernel, stride, dilate, pad)
     filters = w.shape[1] * num_group if num_filter is None else num_filter
-    _require_weight(w, axis, window, channels, filters, num_group, back=True)
+    _require_weight(w, axis, window, x.shape[-1], filters, num_group, back=True)
     extras, targets = per_axis(adj, "adj", rank, 0), per_axis(target_shape, "target_shape", rank, 0)
-    window = list(
-        map(_cropped, window, x.shape[2:], extras, targets if any(targets) else [None] * rank)
-    )
-    full = [n * s.stride + s.span for s, n in zip(window, x.shape[2:], strict=True)]
-    require_room((max(len(x), 1), max(channels, filters), *full), x.dtype)
-    w = w.reshape(num_group, channels // num_group, *w.shape[1:]).swapaxes(1, 2)
-    w = jnp.flip(w.reshape(filters, *w.shape[2:]), range(2, x.ndim))
-    back = [
-        Slide(s.kernel, 1, s.dilate, s.span - 1 - s.before, s.span - 1 - s.after) for s in window
-    ]
-    y = _correlate(x, w, back, num_group, tuple(slide.stride for slide in window))
-    return _finish(y, bias, no_bias, axis)
+    wanted = targets if any(targets) else [None] * rank
+    window = list(map(_cropped, window, x.shape[1:], extras, wanted))
+    y = _spread(widened(x), widened(w), window, num_group)
+    return wrap(_with_bias(y, bias, no_bias, axis).astype(x.dtype))
+
+
+@operator
+def im2col(
+    data: ArrayLike,
+    kernel: Shape,
+    stride: Shape | None = (),
+    dilate: Shape | None = (),
+    pad: Shape | None = (),
+) -> NDArray:
+    """Each window of `data` as a column: (batch, channels * kernel size, windows)."""
+    x = number(data)
+    require_min_rank(x, "data", 3)
+    x = jnp.moveaxis(x, 1, -1)
+    window = fitted(checked_window(x.ndim - 2, kernel, stride, dilate, pad), x.shape, x.dtype)
+    patches = jnp.moveaxis(unfold(x, window), (-1, -2), (1, 2))
+    return wrap(lax.collapse(lax.collapse(patches, 3), 1, 3))
+
+
+@operator
+def col2im(
+    data: ArrayLike,
+    output_size: Shape,
+    kernel: Shape,
+    stride: Shape | None = (),
+    dilate: Shape | None = (),
+    pad: Shape | None = (),
+) -> NDArray:
+    """The transpose of `im2col`: add each column into its window of images of `output_size`."""
+    x = floating(data)
+    require_rank(x, "data", 3)
+    rank = len(as_tuple(output_size))
+    if not 1 <= rank <= 3:
+        raise ShapeError(f"output_size is {output_size}, but must have one to three sizes.")
+    window = checked_window(rank, kernel, stride, dilate, pad)
+    elements = kernel_size(window)
+    channels = x.shape[1] // elements
+    shape = (len(x), *per_axis(output_size, "output_size", rank, 1), channels)
+    window = fitted(window, shape, x.dtype)
+    places = counts(window, shape)
+    columns = (len(x), max(channels, 1) * elements, math.prod(places))
+    require_shape(x, "data", columns, f"for {places} windows of {elements} elements a channel")
+    patches = widened(x).reshape(len(x), channels, elements, *places)
+    images = fold(jnp.moveaxis(patches, (1, 2), (-1, -2)), window, shape)
+    return wrap(jnp.moveaxis(images, -1, 1).astype(x.dtype))

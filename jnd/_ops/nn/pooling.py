@@ -1,9 +1,9 @@
-"""Pooling over sliding, global and adaptive windows."""
+"""Pooling over sliding, global and adaptive windows, and over neighbouring channels."""
 
 from __future__ import annotations
 
 import dataclasses
-import math
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -15,22 +15,28 @@ from jax import lax
 from jnd._core import ArrayLike, Shape, wrap
 from jnd._dtypes import floating, is_float, number, widened
 from jnd._errors import ArgumentError, ShapeError
+from jnd._memory import require_room
 from jnd._operator import operator
 from jnd._ops.nn.windows import (
+    SMALL_KERNEL,
     Layout,
+    Sizes,
     Slide,
     Window,
     channel_axis,
     checked_window,
     fitted,
+    kernel_size,
     padded,
+    per_axis,
 )
-from jnd._shapes import require_rank
+from jnd._shapes import as_tuple, require_min_rank, require_rank
 
 if TYPE_CHECKING:
     from jnd._ndarray import NDArray
 
 Convention = Literal["full", "same", "valid"]
+Combine = Callable[[jax.Array, jax.Array], jax.Array]
 
 
 def _window(
@@ -48,43 +54,79 @@ def _window(
         extra = {"valid": 0, "full": -room % slide.stride, "same": max(last_start - room, 0)}
         return dataclasses.replace(slide, after=slide.after + extra[convention])
 
-    return fitted(list(map(extended, window, x.shape[2:])), x.shape, x.dtype)
+    return fitted(list(map(extended, window, x.shape[1:])), x.shape, x.dtype)
+
+
+def _pooled_sizes(x: jax.Array) -> Sizes:
+    """The spatial sizes, for pooling that covers them whatever they are."""
+    if 0 in (sizes := x.shape[1:-1]):
+        raise ShapeError(f"data has spatial sizes {sizes}, so there is nothing to pool.")
+    return sizes
 
 
 def _whole(x: jax.Array) -> Window:
-    if 0 in x.shape[2:]:
-        raise ShapeError(f"data has spatial sizes {x.shape[2:]}, so there is nothing to pool.")
-    return [Slide(size, 1, 1, 0, 0) for size in x.shape[2:]]
+    return list(map(Slide, _pooled_sizes(x)))
 
 
-def _reduce(x: jax.Array, window: Window, start: Any, combine: Callable[..., Any]) -> jax.Array:
-    return lax.reduce_window(  # type: ignore[no-any-return]
-        x,
-        np.array(start, x.dtype),
-        combine,
-        (1, 1, *(slide.kernel for slide in window)),
-        (1, 1, *(slide.stride for slide in window)),
-        ((0, 0), (0, 0), *((slide.before, slide.after) for slide in window)),
-    )
+def _is_whole(x: jax.Array, window: Window) -> bool:
+    return all(s.kernel == n == s.padded(n) for s, n in zip(window, x.shape[1:], strict=False))
+
+
+def _reduce(
+    x: jax.Array, window: Window, start: float, combine: Combine, native: Combine
+) -> jax.Array:
+    """Reduce each window, an axis at a time. `native` is `combine` as `reduce_window` knows it."""
+    x = padded(x, window, start)
+    # Going from the last axis to the first, the earliest of equal maxima wins, as in MXNet.
+    for axis, slide in reversed(list(enumerate(window, 1))):
+        if slide.kernel <= SMALL_KERNEL:
+            x = functools.reduce(combine, slide.taps(x, axis))
+        else:
+            sizes, strides = [1] * x.ndim, [1] * x.ndim
+            sizes[axis], strides[axis] = slide.kernel, slide.stride
+            x = lax.reduce_window(x, np.array(start, x.dtype), native, sizes, strides, "VALID")
+    return x
 
 
 def _sums(x: jax.Array, window: Window) -> jax.Array:
-    return _reduce(x, window, 0, lax.add)
+    if _is_whole(x, window):
+        return x.sum(tuple(range(1, x.ndim - 1)), keepdims=True)
+    return _reduce(x, window, 0, lax.add, lax.add)
+
+
+def _larger(earlier: jax.Array, later: jax.Array) -> jax.Array:
+    """The maximum, which sends all of its gradient to one operand."""
+    return jnp.where((later > earlier) | jnp.isnan(later), later, earlier)
+
+
+@jax.custom_jvp
+def _largest(x: jax.Array) -> jax.Array:
+    """The maximum along axis 1, which sends all of its gradient to one element."""
+    return x.max(1, keepdims=True)
+
+
+_largest.defjvps(lambda dx, _, x: jnp.take_along_axis(dx, x.argmax(1, keepdims=True), 1))
 
 
 def _maxima(x: jax.Array, window: Window) -> jax.Array:
-    return _reduce(x, window, -np.inf if is_float(x.dtype) else jnp.iinfo(x.dtype).min, lax.max)
+    if _is_whole(x, window):
+        return jnp.expand_dims(_largest(lax.collapse(x, 1, -1)), range(2, x.ndim - 1))
+    return _reduce(x, window, -np.inf if is_float(x.dtype) else _lowest(x), _larger, lax.max)
+
+
+def _lowest(x: jax.Array) -> Any:
+    return jnp.finfo(x.dtype).min if is_float(x.dtype) else jnp.iinfo(x.dtype).min
 
 
 def _covered(x: jax.Array, window: Window, with_pad: bool) -> jax.Array:
     """How many elements each window holds. What a convention adds to the pad never counts."""
     total = jnp.ones((), x.dtype)
-    for slide, size in zip(window, x.shape[2:], strict=True):
+    for slide, size in zip(window, x.shape[1:], strict=False):
         margin = slide.before if with_pad else 0
         starts = jnp.arange(slide.count(size)) * slide.stride - slide.before
         first, last = jnp.clip(jnp.stack([starts, starts + slide.kernel]), -margin, size + margin)
         total = total[..., None] * (last - first).astype(x.dtype)
-    return total
+    return total[..., None]
 
 
 def _norms(x: jax.Array, window: Window, p: int | None) -> jax.Array:
@@ -119,17 +161,20 @@ def Pooling(
     """
     given = number(data) if pool_type == "max" else floating(data)
     axis = channel_axis(given, layout)
-    x = widened(jnp.moveaxis(given, axis, 1))
+    x = widened(jnp.moveaxis(given, axis, -1))
     window = _whole(x) if global_pool else _window(x, kernel, stride, pad, pooling_convention)
     if pool_type == "max":
         y = _maxima(x, window)
+        if any(max(slide.before, slide.after) >= slide.kernel for slide in window):
+            # As in MXNet, a window that holds only padding gives the lowest finite number.
+            y = jnp.where(_covered(floating(x), window, False) > 0, y, _lowest(given))
     elif pool_type == "lp":
         y = _norms(x, window, p_value)
     elif pool_type == "sum":
         y = _sums(x, window)
     else:
         y = _sums(x, window) / jnp.maximum(_covered(x, window, count_include_pad is not False), 1)
-    return wrap(jnp.moveaxis(y, 1, axis).astype(given.dtype))
+    return wrap(jnp.moveaxis(y, -1, axis).astype(given.dtype))
 
 
 @operator
@@ -145,11 +190,57 @@ def Pooling_v1(
     """The `Pooling` of old models: the pad holds zeros, and a mean counts the whole kernel."""
     given = floating(data)
     require_rank(given, "data", 4, 5)
-    x = widened(given)
+    x = widened(jnp.moveaxis(given, 1, -1))
     window = _whole(x) if global_pool else _window(x, kernel, stride, pad, pooling_convention)
     if pool_type == "max":
         x = padded(x, [dataclasses.replace(s, after=s.before) for s in window])
         y = _maxima(x, [dataclasses.replace(s, before=0, after=s.after - s.before) for s in window])
     else:
-        y = _sums(x, window) / (math.prod(s.kernel for s in window) if pool_type == "avg" else 1)
-    return wrap(y.astype(given.dtype))
+        y = _sums(x, window) / (kernel_size(window) if pool_type == "avg" else 1)
+    return wrap(jnp.moveaxis(y, -1, 1).astype(given.dtype))
+
+
+def _adaptive_means(x: jax.Array, axis: int, size: int, count: int) -> jax.Array:
+    """The means of `count` stretches that cover an axis evenly, overlapping where they must."""
+    if size % count == 0:
+        return x.reshape(*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]).mean(axis + 1)
+    longest = size // count + 2
+    require_room((max(x.size // size, 1), count, longest), x.dtype)
+    edges = jnp.arange(count + 1)[:, None] * size
+    starts, ends = edges[:-1] // count, -(-edges[1:] // count)
+    positions = starts + jnp.arange(longest)
+    inside = jnp.expand_dims(positions < ends, range(2, x.ndim - axis + 1))
+    return jnp.take(x, positions, axis, mode="clip").mean(axis + 1, where=inside)
+
+
+@operator(namespace="contrib")
+def AdaptiveAvgPooling2D(data: ArrayLike, output_size: Shape = ()) -> NDArray:
+    """Average-pool (batch, channel, height, width) data to `output_size`, by default 1 by 1."""
+    given = floating(data)
+    require_rank(given, "data", 4)
+    sizes = as_tuple(output_size)
+    wanted = per_axis(sizes * 2 if len(sizes) == 1 else sizes, "output_size", 2, 1)
+    x = widened(jnp.moveaxis(given, 1, -1))
+    for axis, size, count in zip((1, 2), _pooled_sizes(x), wanted, strict=True):
+        x = _adaptive_means(x, axis, size, count)
+    return wrap(jnp.moveaxis(x, -1, 1).astype(given.dtype))
+
+
+@operator
+def LRN(
+    data: ArrayLike,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    knorm: float = 2.0,
+    nsize: int | None = None,
+) -> NDArray:
+    """`data / (knorm + alpha * mean(data**2)) ** beta`, the mean over `nsize` nearby channels."""
+    given = floating(data)
+    require_min_rank(given, "data", 3)
+    if nsize is None or nsize < 1 or nsize % 2 == 0:
+        raise ArgumentError(f"nsize is {nsize}, but must be a positive odd number.")
+    x = widened(lax.collapse(given, 2))
+    reach = min(nsize // 2, x.shape[1])
+    energy = _sums(jnp.square(x), [Slide(2 * reach + 1, before=reach, after=reach)])
+    y = x * jnp.exp(-beta * jnp.log(knorm + alpha / nsize * energy))
+    return wrap(y.reshape(given.shape).astype(given.dtype))

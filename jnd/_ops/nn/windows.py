@@ -1,21 +1,65 @@
-"""The geometry of a window that slides over the spatial axes of (batch, channel, ...) data."""
+"""Windows that slide over the spatial axes of (batch, *spatial, channel) data.
+
+Layers work with the channels last, whatever the caller's layout. That is the order in which XLA
+vectorizes best, and the transposes between one layer and the next cancel.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 
 from jnd._core import Shape
+from jnd._dtypes import DType
 from jnd._errors import ArgumentError, ShapeError
 from jnd._memory import require_room
 from jnd._shapes import as_tuple, require_rank
 
 Layout = Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"] | None
 Sizes = tuple[int, ...]
+
+# Along an axis, a kernel up to this size is written out as slices, which XLA fuses into one loop.
+SMALL_KERNEL = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Slide:
+    """How a window moves along one axis, which is padded `before` and `after`."""
+
+    kernel: int
+    stride: int = 1
+    dilate: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def span(self) -> int:
+        """The distance that the window covers."""
+        return (self.kernel - 1) * self.dilate + 1
+
+    def padded(self, size: int) -> int:
+        """The size of the axis with its padding."""
+        return self.before + size + self.after
+
+    def count(self, size: int) -> int:
+        """The number of places where the window fits."""
+        return (self.padded(size) - self.span) // self.stride + 1
+
+    def taps(self, x: jax.Array, axis: int) -> list[jax.Array]:
+        """For each element of the kernel, all that it meets along an axis of padded `x`."""
+        reach = x.shape[axis] - self.span + 1
+        starts = range(0, self.span, self.dilate)
+        return [lax.slice_in_dim(x, start, start + reach, self.stride, axis) for start in starts]
+
+
+Window = Sequence[Slide]
 
 
 def channel_axis(x: jax.Array, layout: Layout) -> int:
@@ -37,32 +81,6 @@ def per_axis(values: Shape | None, name: str, rank: int, least: int) -> Sizes:
     return sizes or (least,) * rank
 
 
-@dataclasses.dataclass(frozen=True)
-class Slide:
-    """How a window moves along one axis, which is padded `before` and `after`."""
-
-    kernel: int
-    stride: int
-    dilate: int
-    before: int
-    after: int
-
-    @property
-    def span(self) -> int:
-        """The distance that the window covers."""
-        return (self.kernel - 1) * self.dilate + 1
-
-    def padded(self, size: int) -> int:
-        return self.before + size + self.after
-
-    def count(self, size: int) -> int:
-        """The number of places where the window fits."""
-        return (self.padded(size) - self.span) // self.stride + 1
-
-
-Window = Sequence[Slide]
-
-
 def checked_window(
     rank: int, kernel: Shape, stride: Shape | None, dilate: Shape | None, pad: Shape | None
 ) -> Window:
@@ -79,28 +97,68 @@ def checked_window(
     return [Slide(k, s, d if k > 1 else 1, p, p) for k, s, d, p in axes]
 
 
-def fitted(window: Window, shape: Sizes, dtype: object) -> Window:
+def fitted(window: Window, shape: Sizes, dtype: DType) -> Window:
     """`window`, which must fit in padded data of `shape`, with no stride longer than that."""
-    padded = tuple(slide.padded(size) for slide, size in zip(window, shape[2:], strict=True))
+    sizes = tuple(map(Slide.padded, window, shape[1:]))
     spans = tuple(slide.span for slide in window)
-    if any(span > size for span, size in zip(spans, padded, strict=True)):
+    if any(span > size for span, size in zip(spans, sizes, strict=True)):
         raise ShapeError(
-            f"the kernel spans {spans}, but the padded data only {padded}. "
+            f"the kernel spans {spans}, but the padded data only {sizes}. "
             "Use a smaller kernel or more pad."
         )
-    require_room((max(shape[0], 1), max(shape[1], 1), *padded), dtype)
+    require_room((max(shape[0], 1), *sizes, max(shape[-1], 1)), dtype)
     return [
         dataclasses.replace(slide, stride=min(slide.stride, size))
-        for slide, size in zip(window, padded, strict=True)
+        for slide, size in zip(window, sizes, strict=True)
     ]
 
 
 def counts(window: Window, shape: Sizes) -> Sizes:
     """The spatial sizes of the result, for data of `shape`."""
-    return tuple(slide.count(size) for slide, size in zip(window, shape[2:], strict=True))
+    return tuple(map(Slide.count, window, shape[1:]))
+
+
+def kernel_size(window: Window) -> int:
+    """The number of elements in the kernel."""
+    return math.prod(slide.kernel for slide in window)
 
 
 def padded(x: jax.Array, window: Window, fill: float = 0) -> jax.Array:
     """`x` with the window's padding."""
-    widths = [(0, 0), (0, 0), *((slide.before, slide.after) for slide in window)]
-    return jnp.pad(x, widths, constant_values=fill)
+    widths = [(0, 0, 0), *((slide.before, slide.after, 0) for slide in window), (0, 0, 0)]
+    return lax.pad(x, np.array(fill, x.dtype), widths)
+
+
+def taps(x: jax.Array, window: Window) -> list[jax.Array]:
+    """For each element of the kernel, in row-major order, all that it meets of `x`."""
+    found = [padded(x, window)]
+    for axis, slide in enumerate(window, 1):
+        found = [tap for part in found for tap in slide.taps(part, axis)]
+    return found
+
+
+def is_small(window: Window) -> bool:
+    """Whether the window's `taps` make a short program."""
+    return kernel_size(window) <= SMALL_KERNEL**2
+
+
+def unfold(x: jax.Array, window: Window) -> jax.Array:
+    """The contents of every window, as (batch, *places, kernel element, channel)."""
+    places = counts(window, x.shape)
+    shape = (len(x), *places, kernel_size(window), x.shape[-1])
+    require_room([max(size, 1) for size in shape], x.dtype)
+    if is_small(window):
+        return jnp.stack(taps(x, window), -2)
+    grids = jnp.indices((*places, *(slide.kernel for slide in window)), sparse=True)
+    positions = [
+        place * slide.stride + element * slide.dilate
+        for slide, place, element in zip(window, grids, grids[len(window) :], strict=False)
+    ]
+    return padded(x, window).at[:, *positions].get(mode="promise_in_bounds").reshape(shape)
+
+
+def fold(patches: jax.Array, window: Window, shape: Sizes) -> jax.Array:
+    """The transpose of `unfold`: data of `shape` that adds up the windows where they overlap."""
+    like = jnp.zeros_like(patches, shape=shape)
+    summed: jax.Array = jax.linear_transpose(lambda x: unfold(x, window), like)(patches)[0]
+    return summed

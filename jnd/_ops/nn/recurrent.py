@@ -1,0 +1,200 @@
+"""Stacked recurrent layers, with all their parameters in one vector."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jnd._core import ArrayLike, Key, wrap
+from jnd._dtypes import widened
+from jnd._errors import ArgumentError, ShapeError
+from jnd._keys import require_key
+from jnd._operator import operator
+from jnd._ops.nn.activations import dropped
+from jnd._ops.nn.inputs import common_floats, optional_input, require_between, require_positive
+from jnd._ops.nn.sequence import optional_lengths, running
+from jnd._shapes import require_rank, require_shape
+
+Mode = Literal["gru", "lstm", "rnn_relu", "rnn_tanh"]
+_GATES = {"gru": 3, "lstm": 4, "rnn_relu": 1, "rnn_tanh": 1}
+
+# The hidden state and, in an LSTM, the cell state.
+State = tuple[jax.Array, ...]
+
+
+class _Weights(NamedTuple):
+    """The parameters of one layer in one direction."""
+
+    input: jax.Array
+    hidden: jax.Array
+    projection: jax.Array
+    input_bias: jax.Array
+    hidden_bias: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class _Cell:
+    """The step that every layer takes."""
+
+    mode: Mode
+    size: int
+    projection_size: int | None
+    clip_min: float | None
+    clip_max: float | None
+    clip_nan: bool
+
+    def __post_init__(self) -> None:
+        require_positive(state_size=self.size)
+        if self.mode != "lstm" and {self.projection_size, self.clip_min, self.clip_max} != {None}:
+            raise ArgumentError(
+                f'mode is "{self.mode}", but projection_size and state clipping need "lstm".'
+            )
+        if self.projection_size is not None:
+            require_positive(projection_size=self.projection_size)
+        if self.clip_min is not None and self.clip_max is not None:
+            require_between(self.clip_min, math.inf, lstm_state_clip_max=self.clip_max)
+
+    @property
+    def width(self) -> int:
+        """The size of the hidden state, which is also the output."""
+        return self.projection_size or self.size
+
+    def unpack(self, flat: jax.Array, inputs: list[int]) -> list[_Weights]:
+        """Cut up the vector for cells with these input sizes: all matrices, then all biases."""
+        rows = _GATES[self.mode] * self.size
+        projection = (self.projection_size or 0, self.size)
+        matrices = [s for size in inputs for s in ((rows, size), (rows, self.width), projection)]
+        shapes = [*matrices, *[(rows,)] * (2 * len(inputs))]
+        sizes = list(map(math.prod, shapes))
+        if flat.size != sum(sizes):
+            raise ShapeError(
+                f"parameters has {flat.size} elements, but these layers need {sum(sizes)}."
+            )
+        pieces = list(map(jnp.reshape, lax.split(flat.ravel(), sizes), shapes))
+        biases = pieces[len(matrices) :]
+        return [
+            _Weights(*pieces[3 * i : 3 * i + 3], *biases[2 * i : 2 * i + 2])
+            for i in range(len(inputs))
+        ]
+
+    def step(self, state: State, driven: jax.Array, weights: _Weights) -> State:
+        """The next state, from the gates' share of the input."""
+        recurrent = state[0] @ weights.hidden
+        if self.mode == "gru":
+            reset, update, new = jnp.split(driven, 3, -1)
+            reset_h, update_h, new_h = jnp.split(recurrent + weights.hidden_bias, 3, -1)
+            new = jnp.tanh(new + jax.nn.sigmoid(reset + reset_h) * new_h)
+            return (new + jax.nn.sigmoid(update + update_h) * (state[0] - new),)
+        if self.mode != "lstm":
+            return ((jnp.tanh if self.mode == "rnn_tanh" else jax.nn.relu)(driven + recurrent),)
+        admit, forget, new, emit = jnp.split(driven + recurrent, 4, -1)
+        cell = jax.nn.sigmoid(forget) * state[1] + jax.nn.sigmoid(admit) * jnp.tanh(new)
+        if self.clip_min is not None:
+            cell = (jnp.fmax if self.clip_nan else jnp.maximum)(cell, self.clip_min)
+        if self.clip_max is not None:
+            cell = (jnp.fmin if self.clip_nan else jnp.minimum)(cell, self.clip_max)
+        hidden = jax.nn.sigmoid(emit) * jnp.tanh(cell)
+        return hidden @ weights.projection.T if self.projection_size else hidden, cell
+
+    def run(
+        self, x: jax.Array, start: State, weights: _Weights, live: jax.Array | None, backward: bool
+    ) -> tuple[State, jax.Array]:
+        """The last state and all outputs. Steps that are not `live` keep the state, and give 0."""
+        # A GRU's reset gate scales its hidden bias. In the other modes the biases just add up.
+        bias = weights.input_bias + (0 if self.mode == "gru" else weights.hidden_bias)
+        weights = weights._replace(hidden=weights.hidden.T)
+
+        def advance(state: State, inputs: Any) -> tuple[State, jax.Array]:
+            driven, active = inputs
+            new = self.step(state, driven, weights)
+            if active is None:
+                return new, new[0]
+            kept = tuple(jnp.where(active, *pair) for pair in zip(new, state, strict=True))
+            return kept, jnp.where(active, new[0], 0)
+
+        return lax.scan(advance, start, (x @ weights.input.T + bias, live), reverse=backward)
+
+
+@operator
+def RNN(
+    data: ArrayLike,
+    parameters: ArrayLike,
+    state: ArrayLike,
+    state_cell: ArrayLike | None = None,
+    sequence_length: ArrayLike | None = None,
+    state_size: int | None = None,
+    num_layers: int | None = None,
+    bidirectional: bool = False,
+    mode: Mode | None = None,
+    p: float = 0.0,
+    state_outputs: bool = False,
+    projection_size: int | None = None,
+    lstm_state_clip_min: float | None = None,
+    lstm_state_clip_max: float | None = None,
+    lstm_state_clip_nan: bool = False,
+    use_sequence_length: bool = False,
+    *,
+    training: bool = False,
+    key: Key = None,
+) -> Any:
+    """Run `num_layers` recurrent layers over `data` of shape (steps, batch, features).
+
+    States are (num_layers * directions, batch, size). `parameters` holds the input, hidden and
+    projection matrices of each layer and direction, then the input and hidden biases of each.
+    Gates are in the order input, forget, cell, output, or for a GRU reset, update, new. In
+    training, `p` is the dropout between layers. `state_outputs` returns `[out, *last_states]`.
+    """
+    if state_size is None or num_layers is None or mode is None:
+        raise ArgumentError("state_size, num_layers and mode must all be given.")
+    if mode != "lstm" and use_sequence_length and sequence_length is None:
+        # MXNet programs pass only the arrays that are in use, in order.
+        state_cell, sequence_length = None, state_cell
+    cell = _Cell(
+        mode,
+        state_size,
+        projection_size,
+        lstm_state_clip_min,
+        lstm_state_clip_max,
+        lstm_state_clip_nan,
+    )
+    require_positive(num_layers=num_layers)
+    require_between(0, 1, p=p)
+    memory = optional_input(state_cell, "state_cell", mode == "lstm", 'mode="lstm"')
+    arrays = common_floats(data, parameters, state, *[] if memory is None else [memory])
+    x, flat, *states = map(widened, arrays)
+    require_rank(x, "data", 3)
+    directions = 2 if bidirectional else 1
+    for start, name, size in zip(
+        states, ("state", "state_cell"), (cell.width, state_size), strict=False
+    ):
+        shape = (num_layers * directions, x.shape[1], size)
+        require_shape(start, name, shape, "(num_layers * directions, batch, size)")
+    live = None
+    if (lengths := optional_lengths(sequence_length, use_sequence_length, x)) is not None:
+        live = running(lengths, len(x))[..., None]
+        # NaN in the padding would otherwise reach the gradients.
+        x = jnp.where(live, x, 0)
+    sizes = [x.shape[2]] * directions + [cell.width * directions] * directions * (num_layers - 1)
+    weights = cell.unpack(flat, sizes)
+
+    ends = []
+    for layer in range(num_layers):
+        if layer and training and p:
+            x = dropped(x, p, jax.random.fold_in(require_key(key), layer))
+        outputs = []
+        for i in range(layer * directions, (layer + 1) * directions):
+            end, y = cell.run(
+                x, tuple(s[i] for s in states), weights[i], live, bool(i % directions)
+            )
+            ends.append(end)
+            outputs.append(y)
+        x = jnp.concatenate(outputs, -1)
+    results = [
+        wrap(y.astype(arrays[0].dtype)) for y in (x, *map(jnp.stack, zip(*ends, strict=True)))
+    ]
+    return results if state_outputs else results[0]
