@@ -62,6 +62,11 @@ def equation_context(eqn: JaxprEqn) -> Any:
     return source_info_util.user_context(eqn.source_info.traceback, name_stack=names)
 
 
+def current_scope() -> str:
+    """The names of the `jax.named_scope`s around the running equation, outermost first."""
+    return str(source_info_util.current_name_stack())
+
+
 def scan_layout(eqn: JaxprEqn) -> tuple[int, int]:
     """How many constants and carries a scan has. JAX 0.10 and 0.12 record them differently."""
     if "num_consts" in eqn.params:

@@ -105,7 +105,7 @@ def _run(jaxpr: AnyJaxpr, args: Sequence[Any], zeros: Any) -> _Run:
 
 
 def _refuse(eqn: _jax.JaxprEqn, *_: Any) -> _Run:
-    named = re.search(rf"{re.escape(SCOPE_PREFIX)}([^/]+)", str(eqn.source_info.name_stack))
+    named = re.search(rf"{re.escape(SCOPE_PREFIX)}([^/]+)", _jax.current_scope())
     operator = named[1] if named else eqn.params.get("name", eqn.primitive.name)
     raise StorageError(
         f"{operator} uses a parameter whose gradient is row_sparse. Only Embedding, take, row "

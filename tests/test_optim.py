@@ -1,0 +1,121 @@
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jnd
+from cases import normal
+from jnd import optim
+
+PARAMS = {"table": normal(5, 3), "bias": normal(3)}
+GRADS = [{name: normal(*x.shape, seed=i + 1) for name, x in PARAMS.items()} for i in range(3)]
+ROWS = [0, 3]
+
+
+def run(optimizer, convert=jnd.array):
+    params = {name: jnd.array(x) for name, x in PARAMS.items()}
+    state = optimizer.init(params)
+    for grads in GRADS:
+        grads = {"table": convert(grads["table"]), "bias": jnd.array(grads["bias"])}
+        params, state = optimizer.update(params, grads, state)
+    return params
+
+
+@pytest.mark.parametrize(
+    ("ours", "reference"),
+    [
+        (optim.sgd(0.1), optax.sgd(0.1)),
+        (
+            optim.sgd(0.1, 0.9, wd=0.1),
+            optax.chain(optax.add_decayed_weights(0.1), optax.sgd(0.1, 0.9)),
+        ),
+        (optim.adam(0.1), optax.adam(0.1)),
+        (optim.adagrad(0.1), optax.adagrad(0.1, 0.0)),
+        (optim.sgd(0.1, clip_gradient=0.5), optax.chain(optax.clip(0.5), optax.sgd(0.1))),
+        (optim.sgd(0.1, clip_norm=1), optax.chain(optax.clip_by_global_norm(1), optax.sgd(0.1))),
+        (optim.sgd(optim.cosine_decay(0.1, 3)), optax.sgd(optax.cosine_decay_schedule(0.1, 3))),
+    ],
+)
+def test_dense_steps_match_optax(ours, reference):
+    params, state = PARAMS, reference.init(PARAMS)
+    for grads in GRADS:
+        changes, state = reference.update(grads, state, params)
+        params = optax.apply_updates(params, changes)
+    for name, got in run(ours).items():
+        np.testing.assert_allclose(got, params[name], 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optim.sgd(wd=0.1),
+        optim.sgd(momentum=0.9),
+        optim.adam(0.1),
+        optim.adagrad(),
+        optim.group_adagrad(),
+        optim.ftrl(),
+    ],
+)
+def test_a_row_sparse_gradient_moves_only_its_rows(optimizer):
+    lazy = run(optimizer, lambda g: jnd.sparse.row_sparse_array((g[ROWS], ROWS), shape=g.shape))
+    want = PARAMS["table"].copy()
+    want[ROWS] = run(optimizer)["table"].asnumpy()[ROWS]
+    np.testing.assert_allclose(lazy["table"], want, 1e-5, 1e-6)
+
+
+def test_row_sparse_tables_stay_as_small_as_their_rows():
+    def rows(values, ids):
+        return jnd.sparse.row_sparse_array((values, ids), shape=(2**40, 1))
+
+    new = jnd.sgd_update(rows([[1.0], [2.0]], [5, 2**35]), rows([[4.0], [8.0]], [3, 5]), 0.5)
+    assert (new.indices.tolist(), new.data.tolist()) == ([3, 5, 2**35], [[-2], [-3], [2]])
+
+
+def test_clipping_counts_stored_values_and_survives_huge_ones():
+    grads = [jnd.sparse.row_sparse_array(([[3e30]], [70]), shape=(99, 1)), jnd.array([4e30])]
+    np.testing.assert_allclose(optim.global_norm(grads), [5e30], 1e-6)
+    sparse, dense = optim.clip_by_global_norm(grads, 10)
+    assert sparse.indices.tolist() == [70]
+    np.testing.assert_allclose([sparse.data.item(), dense.item()], [6, 8], 1e-6)
+
+
+def test_half_precision_parameters_keep_float32_state():
+    w, optimizer = jnd.ones(2, dtype="float16"), optim.adam(0.5)
+    w, state = optimizer.update(w, w * 1e-3, optimizer.init(w))
+    assert (w.dtype, state["var"].dtype) == (np.float16, np.float32)
+    np.testing.assert_allclose(w, 0.5, 1e-2)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "rates"),
+    [
+        (optim.polynomial_decay(1, 2, 0.5), [1, 0.75, 0.5, 0.5]),
+        (optim.exponential_decay(1, 2, 0.5), [1, 1, 0.5, 0.5]),
+        (optim.step_decay(1, [1, 3]), [1, 0.1, 0.1, 0.01]),
+        (optim.warmup(optim.step_decay(1, [3]), 2), [0.5, 1, 1, 0.1]),
+    ],
+)
+def test_schedules(schedule, rates):
+    np.testing.assert_allclose([schedule(jnp.array(i)) for i in range(4)], rates, 1e-6)
+
+
+def test_a_new_rate_compiles_nothing(compiles):
+    run(optim.adam(0.1))
+    compiles.clear()
+    run(optim.adam(0.2))
+    assert not compiles
+
+
+def test_misuse_is_explained():
+    params, adam = {"w": jnd.ones(2)}, optim.adam()
+    state = adam.init(params)
+    for attempt, error, message in [
+        (lambda: optim.adam(beta2=1), jnd.ArgumentError, "optim.adam: beta2 is 1"),
+        (lambda: optim.sgd(np.nan), jnd.ArgumentError, "lr is nan"),
+        (lambda: adam.update(params, state, params), jnd.ArgumentError, "The order is"),
+        (lambda: adam.update(params, {"v": jnd.ones(2)}, state), jnd.ArgumentError, "structure"),
+        (lambda: adam.update(params, {"w": jnd.ones(1)}, state), jnd.ShapeError, r"params\['w'\]"),
+        (lambda: adam.init(jnd.sparse.zeros("csr", (2, 2))), jnd.StorageError, "with_data"),
+    ]:
+        with pytest.raises(error, match=message):
+            attempt()
