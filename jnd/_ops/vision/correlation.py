@@ -52,11 +52,12 @@ def Correlation(
             f"kernel_size and max_displacement span {reach} pixels, but data1 has shape {shape} "
             f"and pad_size is {pad_size}. Use more padding."
         )
-    window = fitted([Slide(reach, stride1, 1, pad_size, pad_size)] * 2, shape, dtype)
+    first, second = (jnp.moveaxis(widened(x), 1, -1) for x in (first, second))
+    window = fitted([Slide(reach, stride1, 1, pad_size, pad_size)] * 2, first.shape, dtype)
     radius = max_displacement // stride2
     side = 2 * radius + 1
-    require_room((max(shape[0], 1), side**2, *counts(window, shape)), dtype)
-    first, second = (jnp.moveaxis(padded(widened(x), window), 1, -1) for x in (first, second))
+    require_room((max(shape[0], 1), side**2, *counts(window, first.shape)), dtype)
+    first, second = padded(first, window), padded(second, window)
     height, width = (size - 2 * max_displacement for size in first.shape[1:3])
 
     def displaced(x: jax.Array, down: jax.Array | int, right: jax.Array | int) -> jax.Array:
@@ -69,7 +70,8 @@ def Correlation(
     def compare(index: jax.Array) -> jax.Array:
         step = min(stride2, max_displacement)
         moved = displaced(second, (index // side - radius) * step, (index % side - radius) * step)
-        scores = (fixed * moved if is_multiply else jnp.abs(fixed - moved)).sum(-1)
+        terms = fixed * moved if is_multiply else jnp.abs(fixed - moved)
+        scores = terms @ jnp.ones(shape[1], terms.dtype)  # On the CPU, many times faster than sum.
         strides = (1, *(slide.stride for slide in window))
         return lax.reduce_window(
             scores, 0.0, lax.add, (1, kernel_size, kernel_size), strides, "VALID"

@@ -49,8 +49,9 @@ def _convolved(
     require_at_least(1, num_deformable_group=groups)
     if channels % groups or groups > max(channels, 1):
         raise ShapeError(f"num_deformable_group is {groups}, but data has {channels} channels.")
-    rows, columns = window = fitted(window, maps.shape, maps.dtype)
-    down, across = counts(window, maps.shape)
+    channels_last = batch, height, width, channels
+    rows, columns = window = fitted(window, channels_last, maps.dtype)
+    down, across = counts(window, channels_last)
 
     def by_patch(values: ArrayLike, name: str, each: int) -> jax.Array:
         """`values` as (batch, each, down, kernel row, across, kernel column, group)."""
