@@ -40,7 +40,9 @@ def csr_buffers(dtype: DTypeLike, shape: tuple[int, ...], capacity: int) -> tupl
 
 
 def arrays(x: CSR) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """A matrix as an operand of a kernel."""
+    """A matrix as an operand of a kernel, which trusts the lengths of these to fit together."""
+    if not x.data.shape == x.indices.shape == (x.capacity,) or len(x.indptr) != x.shape[0] + 1:
+        raise TypeError(f"the shapes in {jax.tree.map(jnp.shape, x)} do not fit together")
     return x.data, x.indices, x.indptr
 
 

@@ -47,6 +47,7 @@ def _add(a: CSR, b: CSR, *, sign: int) -> CSR:
 def _native_add(a: CSR, b: CSR, *, sign: int) -> CSR:
     """`a + sign * b`, for operands of one dtype, with the sum of their capacities."""
     out = csr_buffers(a.data.dtype, a.shape, a.capacity + b.capacity)
+    b = replace(b, shape=a.shape)  # so that `arrays` checks that it has as many rows
     ((data, indices, indptr),) = dispatch.call(".sorting:add", [out], arrays(a), arrays(b), sign)
     return CSR(data, indices, indptr, a.shape)
 

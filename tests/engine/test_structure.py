@@ -1,5 +1,9 @@
 """Conversions, selections, merges and CSR x CSR, against SciPy and NumPy."""
 
+import os
+import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import jax
@@ -24,9 +28,10 @@ PATTERNS = {
 
 
 def matrices(pattern, dtype=np.float32):
-    """Two dense matrices of small whole numbers, whose sums and products are exact."""
+    """Two dense matrices of small whole numbers, whose arithmetic is exact and never cancels."""
     rng = np.random.default_rng(0)
-    return [(PATTERNS[pattern](rng) * rng.integers(1, 5, (SIZE, SIZE))).astype(dtype) for _ in "ab"]
+    values = rng.choice([1, 3, 5], (SIZE, SIZE)), rng.choice([2, 4], (SIZE, SIZE))
+    return [(PATTERNS[pattern](rng) * odd_or_even).astype(dtype) for odd_or_even in values]
 
 
 def padded(data, indices, capacity):
@@ -76,9 +81,17 @@ def columns_case(*bounds):
     )
 
 
+def weighted_sum(a, b):
+    return a + b + b
+
+
 # name: (on sparse operands, on dense ones)
 CSR_CASES = {
     "to dense": (lambda a, b: convert.csr_to_dense(a), lambda a, b: a),
+    "from parts": (
+        lambda a, b: convert.canonical_csr(a.data, SIZE - 1 - a.indices, a.indptr, a.shape),
+        lambda a, b: a[:, ::-1],
+    ),
     "to row-sparse": (lambda a, b: convert.csr_to_row_sparse(a, SIZE), lambda a, b: a),
     "less room": (lambda a, b: convert.with_capacity(a, 900), lambda a, b: a),
     "more room": (lambda a, b: convert.with_capacity(a, 2 * ROOM), lambda a, b: a),
@@ -92,6 +105,8 @@ CSR_CASES = {
         lambda a, b: a[IDS],
     ),
     "sum": (lambda a, b: merge.union(jnp.add, a, b, ROOM), lambda a, b: a + b),
+    "difference": (lambda a, b: merge.union(jnp.subtract, a, b, ROOM), lambda a, b: a - b),
+    "weighted sum": (lambda a, b: merge.union(weighted_sum, a, b, ROOM), weighted_sum),
     "product": (lambda a, b: merge.intersect(jnp.multiply, a, b), lambda a, b: a * b),
     "stack": (lambda a, b: merge.concat([a, b, a], 0), lambda a, b: jnp.vstack([a, b, a])),
     "side by side": (lambda a, b: merge.concat([a, b, a], 1), lambda a, b: jnp.hstack([a, b, a])),
@@ -137,10 +152,37 @@ def test_matches_dense(name, pattern):
     check_case(name, *matrices(pattern))
 
 
-@pytest.mark.parametrize("dtype", [bool, np.int8, np.int64, np.float16, jnp.bfloat16, np.float64])
+@pytest.mark.parametrize(
+    "dtype", all_large_but(["bool", "int8", "int64", "float16", "bfloat16", "float64"], "bfloat16")
+)
 @pytest.mark.parametrize("name", all_large_but(CASES, "csr rows"))
 def test_dtypes(name, dtype):
+    if dtype == "bool" and name == "csr difference":
+        dtype = "int16"  # bool has no subtraction
     check_case(name, *matrices("uniform", dtype))
+
+
+def portable(operation):
+    """`operation` with no native kernels, which an exported program never has."""
+
+    def run(*args):
+        leaves, tree = jax.tree.flatten(args)
+        flat = jax.jit(lambda *leaves: operation(*jax.tree.unflatten(tree, leaves)))
+        exported = jax.export.export(flat)(*leaves)
+        assert "jnd_" not in "".join(re.findall(r"custom_call @\w+", exported.mlir_module()))
+        return exported.call(*leaves)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "name",
+    all_large_but(CASES, "csr rows", "csr transpose", "csr sum"),
+)
+def test_portable_twins(name):
+    store, operation, reference = CASES[name]
+    a, b = matrices("empty rows")[0], matrices("one full row")[0]
+    assert_holds(portable(operation)(store(a), store(b)), np.asarray(reference(a, b)))
 
 
 def densified(result):
@@ -223,7 +265,8 @@ def test_subnormals_and_nan_are_stored_and_negative_zero_is_not():
     assert_holds(convert.dense_to_csr(dense, 4), dense)
 
 
-@pytest.mark.parametrize("shape", all_large_but([(0, 4), (4, 0), (0, 0), (3, 4)], (0, 4)))
+@pytest.mark.large
+@pytest.mark.parametrize("shape", [(0, 4), (4, 0), (0, 0), (3, 4)])
 def test_no_rows_no_columns_or_no_room(shape):
     zeros = np.zeros(shape, np.float32)
     x, rows = convert.empty_csr(shape, np.float32), convert.empty_row_sparse(shape, np.float32)
@@ -268,3 +311,67 @@ def test_columns_past_32_bits(name):
     assert result.indices.dtype == index_dtype(result.shape[1]) == np.int64
     narrowed = select.slice_columns(result, range(0, SIZE * STRETCH, STRETCH), ROOM)
     assert_holds(narrowed, np.asarray(reference(a, b)))
+
+
+def power_law(rng, size, count):
+    rows, columns = (size * rng.random((2, count)) ** 3).astype(np.int32)
+    return rng.integers(1, 5, count).astype(np.float32), rows, columns
+
+
+def as_scipy(result):
+    x = result[0] if isinstance(result, tuple) else result
+    count = int(x.count)
+    data, indices, indptr = map(np.asarray, (x.data, x.indices, x.indptr))
+    return sp.csr_array((data[:count], indices[:count], indptr), x.shape)
+
+
+def test_matrices_that_are_shared_between_threads_match_scipy():
+    rng, size, count = np.random.default_rng(2), 3000, 200_000
+    triplets = [power_law(rng, size, n) for n in (count, count // 100)]
+    a, b = (convert.coo_to_csr(*parts, (size, size)) for parts in triplets)
+    x, y = (sp.csr_array((data, pairs), (size, size)) for data, *pairs in triplets)
+    ids = rng.integers(0, size, 5000, np.int32)
+    for result, expected in [
+        (a, x),
+        (convert.transpose(a), x.T.tocsr()),
+        (convert.dense_to_csr(convert.csr_to_dense(a), count), x),
+        (select.take_rows(a, ids, 3 * count), x[ids]),
+        (merge.union(jnp.add, a, convert.transpose(a), 2 * count), x + x.T),
+        (spgemm.matmul(a, b, 5 * count), x @ y),
+    ]:
+        held, expected = as_scipy(result), expected.sorted_indices()
+        for name in ("indptr", "indices", "data"):
+            np.testing.assert_array_equal(getattr(held, name), getattr(expected, name))
+
+
+def corrupt(x, rng):
+    """`x` with some of its structure overwritten."""
+
+    def spoil(array):
+        wild = rng.choice([*WILD, -(2**31), SIZE, ROOM, ROOM + 1, 400], np.shape(array))
+        return np.where(rng.random(np.shape(array)) < 0.3, wild, array).astype(np.int32)
+
+    return jax.tree.map(lambda array: spoil(array) if array.dtype == np.int32 else array, x)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "array" not in name])
+def test_corrupt_structure_does_no_harm(name):
+    store, operation, _ = CASES[name]
+    rng, dense = np.random.default_rng(3), matrices("uniform")
+    sound = jax.tree.map(np.shape, operation(*map(store, dense)))
+    for _ in range(30):
+        result = jax.block_until_ready(operation(*(corrupt(store(x), rng) for x in dense)))
+        assert jax.tree.leaves(jax.tree.map(np.shape, result)) == jax.tree.leaves(sound)
+
+
+@pytest.mark.large
+def test_kernels_stay_in_bounds():
+    chosen = "corrupt or threads or too_little or no_rows"
+    command = [sys.executable, "-m", "pytest", "-qx", "--large", __file__, "-k", chosen]
+    subprocess.run(command, env={**os.environ, "NUMBA_BOUNDSCHECK": "1"}, check=True)
+
+
+def test_buffers_of_unequal_lengths_are_refused():
+    a = csr(matrices("uniform")[0])
+    with pytest.raises(TypeError, match="do not fit together"):
+        select.take_rows(replace(a, indices=a.indices[:5]), IDS, ROOM)

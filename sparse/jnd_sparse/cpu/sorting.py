@@ -13,6 +13,19 @@ from jnd_sparse.cpu.threads import parallel
 _RUN = 32  # entries that are sorted by insertion, before runs are merged
 
 
+@intrinsic
+def _choose(typing: Any, condition: Any, chosen: Any, other: Any) -> Any:
+    """`chosen if condition else other`, without the branch that a merge would mispredict."""
+
+    def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = (builder.bitcast(value, ir.IntType(chosen.bitwidth)) for value in args[1:])
+        word = builder.select(args[0], *words)
+        word.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return builder.bitcast(word, args[1].type)
+
+    return chosen(types.boolean, chosen, chosen), write
+
+
 @loop
 def _merge_runs(start: int, middle: int, stop: int, pairs: Any, spare: Any) -> None:
     keys, order = pairs
@@ -23,8 +36,8 @@ def _merge_runs(start: int, middle: int, stop: int, pairs: Any, spare: Any) -> N
         left_key, right_key = spare[0][u(left)], keys[u(right)]
         left_entry, right_entry = spare[1][u(left)], order[u(right)]
         is_left = left_key <= right_key
-        keys[u(at)] = left_key if is_left else right_key
-        order[u(at)] = left_entry if is_left else right_entry
+        keys[u(at)] = _choose(is_left, left_key, right_key)
+        order[u(at)] = _choose(is_left, left_entry, right_entry)
         at, left, right = at + 1, left + is_left, right + 1 - is_left
     move(keys, at, spare[0], left, middle - left)
     move(order, at, spare[1], left, middle - left)
@@ -71,23 +84,11 @@ def sort_rows(pool: int, indices: Any, indptr: Any, out: Any, order: Any, spare_
         out_indptr[row + 1], start = count, stop
 
 
-@intrinsic
-def _masked(typing: Any, value: Any, keep: Any) -> Any:
-    """`value` if `keep`, else zero. LLVM would choose between floats with a branch."""
-
-    def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        word = ir.IntType(value.bitwidth)
-        bits = builder.and_(builder.bitcast(args[0], word), builder.sext(args[1], word))
-        return builder.bitcast(bits, args[0].type)
-
-    return value(value, types.boolean), write
-
-
 @loop
 def _add_part(part: int, a: Any, b: Any, sign: int, out: Any, written: Any) -> None:
     """Merge some rows into the place where they would lie if no columns were shared."""
     data, indices, indptr = out
-    factor = data.dtype.type(sign)
+    factor, zero = data.dtype.type(sign), data.dtype.type(0)
     first, last = row_share(a[2], part, len(written))
     i, j = clamp(a[2][first], 0, a[0].size), clamp(b[2][first], 0, b[0].size)
     written[part, 0] = at = i + j
@@ -98,7 +99,7 @@ def _add_part(part: int, a: Any, b: Any, sign: int, out: Any, written: Any) -> N
             a_column, b_column = a[1][u(i)], b[1][u(j)]
             in_a, in_b = a_column <= b_column, b_column <= a_column
             indices[u(at)] = min(a_column, b_column)
-            data[u(at)] = _masked(a[0][u(i)], in_a) + factor * _masked(b[0][u(j)], in_b)
+            data[u(at)] = _choose(in_a, a[0][u(i)], zero) + factor * _choose(in_b, b[0][u(j)], zero)
             at, i, j = at + 1, i + in_a, j + in_b
         while i < a_stop:
             indices[u(at)], data[u(at)] = a[1][u(i)], a[0][u(i)]

@@ -17,7 +17,7 @@ from jnd_sparse.cpu.threads import part_count
 u = np.uint64
 
 AHEAD = 16  # steps between asking for a cache line and using it
-_LINE = 16  # 32-bit elements in a cache line
+LINE = 16  # 32-bit elements in a cache line
 
 _MADV_HUGEPAGE = getattr(mmap, "MADV_HUGEPAGE", 0)
 _HUGE_BYTES = 4 << 20
@@ -56,7 +56,9 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def _memmove(typing: Any, target: Any, at: Any, source: Any, start: Any, count: Any) -> Any:
+def move_unchecked(typing: Any, target: Any, at: Any, source: Any, start: Any, count: Any) -> Any:
+    """`move` for a caller that has checked the bounds."""
+
     def write(context: Any, builder: Any, signature: Any, args: Any) -> None:
         ends = (_element(context, builder, target, *args[i : i + 2]) for i in (0, 2))
         size = context.get_abi_sizeof(context.get_data_type(target.dtype))
@@ -70,7 +72,7 @@ def move(target: Any, at: int, source: Any, start: int, count: int) -> None:
     """Copy as many of `count` elements as lie inside both vectors, which may overlap."""
     count = min(count, min(target.size - at, source.size - start))
     if count > 0 and at >= 0 and start >= 0:
-        _memmove(target, at, source, start, count)
+        move_unchecked(target, at, source, start, count)
 
 
 @loop
@@ -126,7 +128,7 @@ def look_ahead(rows: Any, i: int, data: Any, indices: Any, indptr: Any) -> None:
     if i + AHEAD < rows.size:
         prefetch(indptr, rows[u(i + AHEAD)])
         start = indptr[u(clamp(rows[u(i + AHEAD // 2)], 0, indptr.size - 1))]
-        for line in (0, _LINE):
+        for line in (0, LINE):
             prefetch(data, start + line)
             prefetch(indices, start + line)
 

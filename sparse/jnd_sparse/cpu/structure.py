@@ -9,12 +9,14 @@ from numba import types
 from jnd_sparse.cpu.lowlevel import intrinsic, jit
 from jnd_sparse.cpu.spans import (
     AHEAD,
+    LINE,
     clamp,
     lay_out,
     look_ahead,
     loop,
     lowest_bit,
     move,
+    move_unchecked,
     picked_span,
     prefetch,
     row_parts,
@@ -26,6 +28,7 @@ from jnd_sparse.cpu.spans import (
 from jnd_sparse.cpu.threads import parallel, part_count, share, thread_count
 
 _SEARCH_STEPS = 16
+_SHORT_ROW = 4 * LINE
 
 
 @jit
@@ -68,12 +71,23 @@ def search(pool: int, keys: Any, starts: Any, stops: Any, targets: Any, found: A
 
 @loop
 def _gather_part(part: int, parts: int, x: Any, ids: Any, out: Any) -> None:
-    for row in range(*row_share(out[2], part, parts)):
+    first, last = row_share(out[2], part, parts)
+    end = out[2][last]
+    for row in range(first, last):
         look_ahead(ids, row, *x)
         source, _ = picked_span(x[2], np.int64(ids[u(row)]), x[0].size)
         start, stop = span(out[2], row, out[0].size)
-        move(out[0], start, x[0], source, stop - start)
-        move(out[1], start, x[1], source, stop - start)
+        if (
+            stop - start <= _SHORT_ROW
+            and max(stop - end, source + stop - start - x[0].size) <= -LINE
+        ):
+            # Whole lines need no call and few branches. The next row overwrites the excess.
+            for done in range(0, stop - start, LINE):
+                move_unchecked(out[0], start + done, x[0], source + done, LINE)
+                move_unchecked(out[1], start + done, x[1], source + done, LINE)
+        else:
+            move(out[0], start, x[0], source, stop - start)
+            move(out[1], start, x[1], source, stop - start)
 
 
 @jit
@@ -141,9 +155,11 @@ def dense_to_csr(pool: int, dense: Any, out: Any, needed: Any, lengths: Any) -> 
 def _unpack_part(part: int, parts: int, x: Any, dense: Any) -> None:
     data, indices, indptr = x
     height, width = dense.shape
-    for row in range(*share(height, part, parts)):
-        for column in range(width):
-            dense[u(row), column] = 0
+    first, last = share(height, part, parts)
+    cells = dense[first:last].flat
+    for cell in range((last - first) * width):
+        cells[cell] = 0
+    for row in range(first, last):
         for entry in range(*span(indptr, row, data.size)):
             if 0 <= indices[u(entry)] < width:
                 dense[u(row), u(indices[u(entry)])] = data[u(entry)]
