@@ -6,7 +6,7 @@ See `entries` for the meaning of `capacity` and of the count that is returned wi
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -58,8 +58,10 @@ def with_capacity(x: Sparse, capacity: int) -> Sparse:
         return jnp.pad(array[:capacity], [(0, more)] + [(0, 0)] * (array.ndim - 1))
 
     if isinstance(x, CSR):
-        return CSR(resize(x.data), resize(x.indices), fit_indptr(x.indptr, capacity), x.shape)
-    return RowSparse(resize(x.data), resize(x.indices), fit_indptr(x.count, capacity), x.shape)
+        ends: dict[str, Any] = {"indptr": fit_indptr(x.indptr, capacity)}
+    else:
+        ends = {"count": fit_indptr(x.count, capacity)}
+    return replace(x, data=resize(x.data), indices=resize(x.indices), **ends)
 
 
 def _pack(dense: jax.Array, *, capacity: int) -> tuple[CSR, jax.Array]:

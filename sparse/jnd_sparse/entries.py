@@ -25,7 +25,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def compiled(*static: str) -> Callable[[F], F]:
     """`jax.jit` with the named arguments static, keeping the function's type."""
-    return lambda function: cast(F, jax.jit(function, static_argnames=static, inline=True))
+
+    def decorate(function: F) -> F:
+        return cast(F, jax.jit(function, static_argnames=static, inline=True))
+
+    return decorate
 
 
 def buffer(dtype: DTypeLike, *shape: int) -> jax.ShapeDtypeStruct:

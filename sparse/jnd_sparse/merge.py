@@ -59,7 +59,7 @@ def _spread(x: CSR, other: CSR) -> CSR:
 
 def _apply_to_union(op: Elementwise, a: CSR, b: CSR) -> CSR:
     left, right = move_by_labels(lambda a, b: (_spread(a, b), _spread(b, a)), a, b)
-    return replace(left, data=op(left.data, right.data))
+    return CSR(op(left.data, right.data), left.indices, left.indptr, a.shape)
 
 
 @compiled("op", "capacity")

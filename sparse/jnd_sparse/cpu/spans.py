@@ -76,9 +76,9 @@ def move(target: Any, at: int, source: Any, start: int, count: int) -> None:
 
 
 @loop
-def clamp(value: int, low: int, high: int) -> int:
+def clamp(value: Any, low: int, high: int) -> Any:
     """The number from `low` to `high` that is nearest to `value`."""
-    return min(max(np.int64(value), low), high)  # type: ignore[call-overload,no-any-return]
+    return min(max(np.int64(value), low), high)
 
 
 @loop
