@@ -40,19 +40,22 @@ def sized(
     capacity: int | None = None,
     *,
     limit: int | None = None,
+    guess: Callable[[], int] = int,
     advice: str = "Pass a larger capacity.",
 ) -> Any:
     """What `build` makes with enough room, given that `bound` entries always suffice.
 
-    With no `capacity`, an eager call counts the entries first. A traced one cannot: it takes
-    `bound`, or `limit` if that is less. Too little room is a `StorageError`.
+    With no `capacity`, an eager call tries `guess()`, which by default only counts the entries,
+    and builds again if that was wrong. A traced call cannot: it takes `bound`, or `limit` if that
+    is less. Too little room is a `StorageError`.
     """
     if capacity is None:
         capacity = bound if limit is None else min(bound, limit)
         if capacity < bound or is_eager():
-            empty, needed = build(0)
+            tried, needed = build(guess() if is_eager() else 0)
             if (count := known(needed)) is not None:
-                return build(room_for(int(count), empty.stype, empty.shape))[0]
+                room = room_for(int(count), tried.stype, tried.shape)
+                return tried if room == tried.capacity else build(room)[0]
     elif capacity < 0:
         raise ArgumentError(f"capacity is {capacity}, but cannot be negative.")
     result, needed = build(capacity)

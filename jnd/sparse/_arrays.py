@@ -13,7 +13,6 @@ from jnd._checks import require
 from jnd._core import ArrayLike, StorageType, unwrap, wrap
 from jnd._dtypes import DType, widened
 from jnd._errors import ShapeError, StorageError
-from jnd._failures import named_errors
 from jnd._host import concrete, known
 from jnd._jax import Tracer, is_eager
 from jnd._memory import require_room
@@ -111,10 +110,9 @@ class BaseSparseNDArray(NDArray):
         place = held.sharding if held is not None and held.committed else None
         return wrap(jax.device_put(values, place))
 
-    @named_errors("with_capacity")
     def with_capacity(self, capacity: int) -> Self:
         """The same array with room for exactly `capacity` entries, as a `scan` carry needs."""
-        return cast_storage(self, self.stype, capacity=capacity)  # type: ignore[return-value]
+        return _with_capacity(self, capacity)  # type: ignore[return-value]
 
     def with_data(self, values: ArrayLike) -> Self:
         """The same pattern around `values`, which have the shape of `data` and any dtype.
@@ -228,6 +226,11 @@ def _written_out(data: BaseSparseNDArray) -> NDArray:
 @internal_operator("indptr", takes_sparse=True)
 def _row_offsets(data: CSRNDArray) -> NDArray:
     return wrap(data._parts.indptr.astype(int))
+
+
+@internal_operator("with_capacity", compiled=False, takes_sparse=True)
+def _with_capacity(data: BaseSparseNDArray, capacity: int) -> NDArray:
+    return cast_storage(data, data.stype, capacity=capacity)
 
 
 @internal_operator("with_data", takes_sparse=True)

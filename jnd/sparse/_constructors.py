@@ -130,18 +130,21 @@ def _require_same_shape(found: tuple[int, ...], shape: Shape | None) -> None:
 
 
 def _values(source: Any, dtype: DTypeLike | None, name: str = "data") -> Any:
-    """Values as a private NumPy array, or as a traced one."""
+    """Values as a NumPy array, which may be the caller's, or as a traced one."""
     if holds_tracer(source):
         traced = from_host(source, name)
         return traced.astype(as_dtype(dtype, traced.dtype))
     if dtype is None and isinstance(source, np.ndarray | jax.Array | BaseArray):
         dtype = jax.dtypes.canonicalize_dtype(source.dtype.newbyteorder("="))  # type: ignore[union-attr]
-    return conversion.host_values(source, dtype, name)
+    is_ready = type(source) is np.ndarray and source.dtype == as_dtype(dtype)
+    return source if is_ready else conversion.host_values(source, dtype, name)
 
 
 def _indices(source: Any, name: str, length: int | None = None, reason: str = "") -> Any:
     """A vector of indices in their own type, which never pass through float32."""
-    found: Any = (from_host if holds_tracer(source) else to_numpy)(source, name)
+    found: Any = source
+    if type(source) is not np.ndarray or source.dtype not in (np.int32, np.int64):
+        found = (from_host if holds_tracer(source) else to_numpy)(source, name)
     if found.dtype == bool:
         raise DTypeError(f"{name} must hold integers, not bool.")
     if found.ndim != 1:
@@ -178,7 +181,7 @@ def _from_whole(stype: StorageType, source: Any, shape: Shape | None, dtype: Any
         _require_same_shape(source, shape)
         return zeros(stype, source, None, dtype)
     if not isinstance(source, BaseArray | jax.Array):
-        source = wrap(jax.device_put(_values(source, dtype, "arg1")))
+        source = wrap(jax.device_put(_values(source, dtype, "arg1").copy()))
     elif dtype is not None:
         source = conversion.cast(source, dtype)
     _require_same_shape(source.shape, shape)

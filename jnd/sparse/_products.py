@@ -21,7 +21,7 @@ from jnd._shapes import require_rank, require_shape
 from jnd.sparse._arrays import CSRNDArray
 from jnd.sparse._support import dense_type, fall_back, parts_of, require_stype, row_sums, with_dtype
 from jnd_sparse import convert, products, rows, select, spgemm
-from jnd_sparse.entries import positions
+from jnd_sparse.entries import positions, take
 from jnd_sparse.formats import CSR, RowSparse, RowTerms, index_dtype
 
 
@@ -58,8 +58,19 @@ def _times(x: CSR, b: jax.Array, transpose: bool) -> jax.Array:
 
 
 def _transposed_terms(x: CSR, b: jax.Array) -> RowTerms:
-    """`x.T @ b`, which has only the rows whose columns in `x` hold an entry."""
     return RowTerms(b, x.indices, x.indptr, x.data, (x.shape[1], *b.shape[1:]))
+
+
+def _transposed_rows(x: CSR, b: jax.Array) -> RowSparse:
+    """`x.T @ b`, with only the rows whose columns in `x` hold an entry."""
+    width = x.shape[1]
+    if width > x.capacity:
+        return rows.sum_terms(_transposed_terms(x, b))
+    # All the rows are then no more than the entries, and far quicker than sorting those.
+    is_used = jnp.zeros(width, bool).at[x.live_indices(width)].set(True, mode="drop")
+    used, _ = convert.true_positions(is_used, width)
+    product = _times(x, b, True)
+    return RowSparse(take(product, used.indices), used.indices, used.count, product.shape)
 
 
 def _times_stored_rows(x: CSR, b: RowSparse) -> jax.Array:
@@ -82,8 +93,7 @@ def _csr_times(
     b = jnp.moveaxis(b, -1, 0) if transpose_b else b
     if not as_rows:
         return wrap(_times(x, b, transpose_a))
-    terms = _transposed_terms(x, b)
-    return wrap(rows.sum_terms(terms))._with_terms(terms)  # type: ignore[attr-defined]
+    return wrap(_transposed_rows(x, b))._with_terms(_transposed_terms(x, b))  # type: ignore[attr-defined]
 
 
 @internal_operator("dot", takes_sparse=True)
@@ -96,7 +106,7 @@ def _times_csr(
     if not as_csr:
         return wrap(jnp.moveaxis(_times(x, a, not transpose_b), 0, -1))
     # Every row of the result has the same columns: those that hold an entry in `rhs`.
-    columns = rows.sum_terms(_transposed_terms(convert.transpose(x) if transpose_b else x, a))
+    columns = _transposed_rows(convert.transpose(x) if transpose_b else x, a)
     height, room = a.shape[1], a.shape[1] * columns.capacity
     starts = jnp.arange(height + 1, dtype=index_dtype(room)) * columns.capacity
     shape = height, columns.shape[0]
