@@ -48,13 +48,19 @@ class Parameter:
         self.name, self.hint = name, hint
         item = _item_hint(hint)
         self.item = Parameter(name, item) if item is not None and _admits_array(item) else None
-        self.takes_array = hint == Key or _admits_array(hint)
+        self.is_key = hint == Key
+        self.takes_array = self.is_key or _admits_array(hint)
         self.takes_number = self.takes_array and float in _options(hint)
         self.traced = self.takes_array or self.item is not None
 
     def leaf(self, value: Any) -> Any:
         """A traced argument, in a form that `jax.jit` takes."""
-        if value is None and (self.hint == Key or type(None) in _options(self.hint)):
+        cls = type(value)
+        if self.takes_number and (cls is float or (cls is int and value in _INT64)):
+            return value
+        if self.is_key and cls is np.ndarray and value.dtype == np.uint32:
+            return value.copy()
+        if value is None and (self.is_key or type(None) in _options(self.hint)):
             return None
         if self.item and isinstance(value, list | tuple | range):
             return tuple(self.item.leaf(item) for item in value)
@@ -65,7 +71,7 @@ class Parameter:
         if isinstance(value, BaseArray):
             return value._value if value.stype == "default" else value
         if isinstance(value, jax.Array):
-            if self.hint != Key:
+            if not self.is_key:
                 as_dtype(value.dtype)
             return value
         if self.takes_number and isinstance(value, numbers.Real | np.bool_):
