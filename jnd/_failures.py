@@ -21,8 +21,11 @@ DONATED = (
 )
 
 
-def named_errors(name: str) -> Callable[[F], F]:
-    """Put `name` on the jnd errors of a public function that is not an operator."""
+def named_errors(name: str, *, calls_back: bool = False) -> Callable[[F], F]:
+    """Put `name` on the jnd errors of a public function that is not an operator.
+
+    If it `calls_back` into the user's code, errors that already have a name pass untouched.
+    """
 
     def decorate(function: Any) -> Any:
         @functools.wraps(function)
@@ -30,6 +33,8 @@ def named_errors(name: str) -> Callable[[F], F]:
             try:
                 return function(*args, **kwargs)
             except Error as error:
+                if calls_back and error.operator:
+                    raise
                 failure = type(error)(error.fault, name)
             raise failure
 
