@@ -1,5 +1,8 @@
 """MXNet's `contrib` operators."""
 
+from jnd._ops.control_flow import cond as cond
+from jnd._ops.control_flow import foreach as foreach
+from jnd._ops.control_flow import while_loop as while_loop
 from jnd._ops.coordinates import index_array as index_array
 from jnd._ops.creation import arange_like as arange_like
 from jnd._ops.gradient_flow import gradientmultiplier as gradientmultiplier
@@ -21,6 +24,7 @@ from jnd._ops.nn.linear import (
 from jnd._ops.nn.normalization import BatchNormWithReLU as BatchNormWithReLU
 from jnd._ops.nn.normalization import SyncBatchNorm as SyncBatchNorm
 from jnd._ops.nn.pooling import AdaptiveAvgPooling2D as AdaptiveAvgPooling2D
+from jnd._ops.random.choices import rand_zipfian as rand_zipfian
 from jnd._ops.signal import count_sketch as count_sketch
 from jnd._ops.signal import fft as fft
 from jnd._ops.signal import ifft as ifft

@@ -152,6 +152,39 @@ from jnd._ops.ordering import topk as topk
 from jnd._ops.products import batch_dot as batch_dot
 from jnd._ops.products import dot as dot
 from jnd._ops.products import khatri_rao as khatri_rao
+from jnd._ops.random.choices import shuffle as shuffle
+from jnd._ops.random.densities import random_pdf_dirichlet as random_pdf_dirichlet
+from jnd._ops.random.densities import random_pdf_exponential as random_pdf_exponential
+from jnd._ops.random.densities import random_pdf_gamma as random_pdf_gamma
+from jnd._ops.random.densities import (
+    random_pdf_generalized_negative_binomial as random_pdf_generalized_negative_binomial,
+)
+from jnd._ops.random.densities import random_pdf_negative_binomial as random_pdf_negative_binomial
+from jnd._ops.random.densities import random_pdf_normal as random_pdf_normal
+from jnd._ops.random.densities import random_pdf_poisson as random_pdf_poisson
+from jnd._ops.random.densities import random_pdf_uniform as random_pdf_uniform
+from jnd._ops.random.top_level import normal as normal
+from jnd._ops.random.top_level import random_exponential as random_exponential
+from jnd._ops.random.top_level import random_gamma as random_gamma
+from jnd._ops.random.top_level import (
+    random_generalized_negative_binomial as random_generalized_negative_binomial,
+)
+from jnd._ops.random.top_level import random_negative_binomial as random_negative_binomial
+from jnd._ops.random.top_level import random_normal as random_normal
+from jnd._ops.random.top_level import random_poisson as random_poisson
+from jnd._ops.random.top_level import random_randint as random_randint
+from jnd._ops.random.top_level import random_uniform as random_uniform
+from jnd._ops.random.top_level import sample_exponential as sample_exponential
+from jnd._ops.random.top_level import sample_gamma as sample_gamma
+from jnd._ops.random.top_level import (
+    sample_generalized_negative_binomial as sample_generalized_negative_binomial,
+)
+from jnd._ops.random.top_level import sample_multinomial as sample_multinomial
+from jnd._ops.random.top_level import sample_negative_binomial as sample_negative_binomial
+from jnd._ops.random.top_level import sample_normal as sample_normal
+from jnd._ops.random.top_level import sample_poisson as sample_poisson
+from jnd._ops.random.top_level import sample_uniform as sample_uniform
+from jnd._ops.random.top_level import uniform as uniform
 from jnd._ops.reductions import cumsum as cumsum
 from jnd._ops.reductions import max as max
 from jnd._ops.reductions import max_axis as max_axis

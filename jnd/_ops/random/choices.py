@@ -20,7 +20,6 @@ from jnd._indices import checked_index
 from jnd._memory import require_room
 from jnd._operator import operator
 from jnd._ops.random.parameters import (
-    NON_NEGATIVE,
     Values,
     as_values,
     layout,
@@ -100,26 +99,36 @@ def _class_dtype(dtype: DTypeLike | None, classes: int) -> DType:
     return dtype
 
 
-def _sum_tree(weights: jax.Array) -> list[jax.Array]:
-    """Rows of weights, padded to a power of two, then with their halves added until one is left."""
-    classes = weights.shape[1]
-    levels = [jnp.pad(weights, [(0, 0), (0, 2 ** (classes - 1).bit_length() - classes)])]
-    while levels[-1].shape[1] > 1:
-        levels.append(jnp.add(*jnp.split(levels[-1], 2, axis=1)))
-    return levels
+def _search(weights: jax.Array, shares: jax.Array) -> jax.Array:
+    """In each row, the classes at which the running weight passes those shares of the total."""
+    weights = weights.astype(shares.dtype)
+    # Sums taken in parallel round differently, and could leave a step at a class with no weight.
+    steps = lax.cummax(jnp.where(weights > 0, jnp.cumsum(weights, axis=1), 0), axis=1)
+    search = jax.vmap(functools.partial(jnp.searchsorted, side="right"))
+    return search(steps, shares * steps[:, -1:])
 
 
-def _descend(levels: list[jax.Array], targets: jax.Array) -> jax.Array:
-    """The classes at which the running weight passes `targets`."""
-    node = jnp.zeros(targets.shape, index_dtype(levels[0].shape[1]))
-    for level in reversed(levels[:-1]):
-        halves = jnp.split(level, 2, axis=1)
-        left, right = (jnp.take_along_axis(half, node, axis=1, mode="clip") for half in halves)
-        # Whatever the rounding, a branch with no weight is never taken.
-        go_right = (targets >= left) & (right > 0)
-        node = jnp.where(go_right, node + halves[0].shape[1], node)
-        targets = jnp.where(go_right, targets - left, targets)
-    return node
+def _draw_classes(source: Source, weights: jax.Array) -> jax.Array:
+    """For each row of `weights`, a row of classes."""
+    (rows, classes), draws = weights.shape, source.shape[1]
+    width = math.isqrt(classes)
+    if draws >= width // 8:
+        return _search(weights, source.unit())
+    # Running sums are slow, so a few draws among many classes first choose a block of them.
+    count = -(-classes // width)
+    blocks = jnp.pad(weights, [(0, 0), (0, count * width - classes)]).reshape(rows, count, width)
+    block = _search(blocks.sum(-1), source.unit())
+    chosen = jnp.take_along_axis(blocks, block[..., None], axis=1, mode="clip")
+    within = _search(chosen.reshape(-1, width), source.unit().reshape(-1, 1))
+    return block.astype(index_dtype(classes)) * width + within.reshape(source.shape)
+
+
+def _total_weight(weights: jax.Array) -> jax.Array:
+    total, least = weights.sum(-1), weights.min(-1)
+    message = "data$at holds $value, but a probability must be 0 or more."
+    total = require(least >= 0, total, ArgumentError, message, shown=least, safe=1)
+    message = "data$at sums to $value, but needs a finite sum above 0 to give probabilities."
+    return require((total > 0) & (total < jnp.inf), total, ArgumentError, message, safe=1)
 
 
 def _log_probabilities(weights: jax.Array, total: jax.Array, classes: jax.Array) -> jax.Array:
@@ -150,20 +159,17 @@ def multinomial(
     if not (classes := given.shape[-1]):
         raise ShapeError(f"data {given.shape} has no classes on its last axis to draw from.")
     dtype, wide = _class_dtype(dtype, classes), widest(np.float64)
-    weights = NON_NEGATIVE.checked(given, "data", widened(given).dtype)
-    batch, rows = given.shape[:-1], math.prod(given.shape[:-1])
-    levels = _sum_tree(weights.reshape(rows, classes).astype(wide))
-    total = levels[-1].reshape(batch)
-    message = "data$at sums to $value, but needs a finite sum above 0 to give probabilities."
-    total = require((total > 0) & (total < jnp.inf), total, ArgumentError, message, safe=1)
+    total = _total_weight(widened(given))
     shape, _ = layout(shape, data=total)
     require_room((3, *shape), wide)
-    source, total = Source(key, (rows, math.prod(shape[len(batch) :])), wide), total.reshape(rows, 1)
-    drawn = _descend(levels, source.unit() * total)
+    source = Source(key, (total.size, math.prod(shape[total.ndim :])), wide)
+    weights, total = widened(given).reshape(total.size, classes), total.reshape(total.size, 1)
+    # The total is positive here. Using it keeps its checks in a compiled program.
+    drawn = jnp.where(total > 0, _draw_classes(source, lax.stop_gradient(weights)), 0)
     result = wrap(drawn.reshape(shape).astype(dtype))
     if not get_prob:
         return result
-    logs = _log_probabilities(levels[0], total, drawn)
+    logs = _log_probabilities(weights, total, drawn)
     return [result, wrap(logs.reshape(shape).astype(given.dtype))]
 
 

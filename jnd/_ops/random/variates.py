@@ -48,7 +48,9 @@ def poisson_counts(source: Source, mean: jax.Array) -> jax.Array:
         accepted = height < _poisson_probability(offset - fraction, lam)
         return jnp.where(accepted & (offset >= -whole), whole + offset, jnp.nan)
 
-    return by_rejection(jnp.where(mean < _SMALL_MEAN, _small_counts(source, mean), jnp.nan), propose)
+    return by_rejection(
+        jnp.where(mean < _SMALL_MEAN, _small_counts(source, mean), jnp.nan), propose
+    )
 
 
 def _poisson_probability(excess: jax.Array, lam: jax.Array) -> jax.Array:
