@@ -37,6 +37,10 @@ def _item_hint(hint: Any) -> Any:
     return None
 
 
+def _has_axes(value: Any) -> bool:
+    return bool(getattr(value, "ndim", 0))
+
+
 def _admits_array(hint: Any) -> bool:
     return any(isinstance(x, type) and issubclass(x, BaseArray | jax.Array) for x in _options(hint))
 
@@ -44,8 +48,8 @@ def _admits_array(hint: Any) -> bool:
 class Parameter:
     """One parameter of an operator. Arrays are traced, and everything else is static."""
 
-    def __init__(self, name: str, hint: Any) -> None:
-        self.name, self.hint = name, hint
+    def __init__(self, name: str, hint: Any, *, is_variadic: bool = False) -> None:
+        self.name, self.hint, self.is_variadic = name, hint, is_variadic
         item = _item_hint(hint)
         self.item = Parameter(name, item) if item is not None and _admits_array(item) else None
         self.is_key = hint == Key
@@ -77,6 +81,9 @@ class Parameter:
         if self.takes_number and isinstance(value, numbers.Real | np.bool_):
             number = value.item() if isinstance(value, np.generic) else value
             return number if isinstance(number, int) and number in _INT64 else float(number)
+        if self.is_variadic and isinstance(value, list | tuple) and any(map(_has_axes, value)):
+            # The list would otherwise be read as one array with a further axis.
+            raise ArgumentError(f"{self.name} takes arrays one by one. Unpack the list: *arrays.")
         return from_host(value, self.name)
 
     def static(self, value: Any) -> Any:
@@ -100,8 +107,10 @@ def parameters(
     hints = typing.get_type_hints(function, localns=classes, include_extras=True)
     positional, named, rest = [], {}, None
     for name, declared in inspect.signature(function).parameters.items():
-        parameter = Parameter(name, hints[name])
-        if declared.kind is declared.VAR_POSITIONAL:
+        parameter = Parameter(
+            name, hints[name], is_variadic=declared.kind is declared.VAR_POSITIONAL
+        )
+        if parameter.is_variadic:
             rest = parameter
             continue
         named[name] = parameter
