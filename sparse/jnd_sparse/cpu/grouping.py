@@ -17,7 +17,7 @@ MAX_DIGIT_BITS = 12
 
 
 @jit
-def _bit_length(number: int) -> int:
+def bit_length(number: int) -> int:
     bits = 0
     while number >> bits > 0:
         bits += 1
@@ -25,9 +25,9 @@ def _bit_length(number: int) -> int:
 
 
 @jit
-def _radix_sort(words: Any, spare: Any, shift: int, bits: int) -> Any:
+def radix_sort(words: Any, spare: Any, shift: int, bits: int) -> Any:
     """Sort by the `bits` bits above `shift`, and return whichever array holds the result."""
-    widest = min(max(_bit_length(words.size) - 2, 4), MAX_DIGIT_BITS)
+    widest = min(max(bit_length(words.size) - 2, 4), MAX_DIGIT_BITS)
     passes = (bits + widest - 1) // widest
     digit_bits = (bits + passes - 1) // max(passes, 1)
     places = np.empty(1 << max(digit_bits, 0), np.int64)
@@ -59,7 +59,7 @@ def _group_part(part: int, terms: Any, bounds: Any, spans: Any, scratch: Any, ou
         offset += unsigned(np.int64(ids[entry])) < unsigned(low)
         size += unsigned(ids[entry] - low) < unsigned(span)
 
-    shift = _bit_length(ids.size)
+    shift = bit_length(ids.size)
     words = scratch[0, offset : offset + size]
     entry = taken = 0
     while taken < size:
@@ -67,7 +67,7 @@ def _group_part(part: int, terms: Any, bounds: Any, spans: Any, scratch: Any, ou
         words[unsigned(taken)] = key << shift | entry
         taken += unsigned(key) < unsigned(span)
         entry += 1
-    words = _radix_sort(words, scratch[1, offset : offset + size], shift, _bit_length(span - 1))
+    words = radix_sort(words, scratch[1, offset : offset + size], shift, bit_length(span - 1))
 
     previous, count = -1, offset
     for i in range(size):
