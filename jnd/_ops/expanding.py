@@ -108,6 +108,7 @@ def pad(
     `pad_width` holds the widths before and after each axis in turn. Any axis may be padded.
     """
     x, flat = unwrap(data), as_tuple(pad_width)
+    require_min_rank(x, "data", 1)
     if len(flat) != 2 * x.ndim or min(flat, default=0) < 0:
         raise ShapeError(
             f"pad_width {pad_width} needs 2 widths of 0 or more for each axis of data {x.shape}."

@@ -65,11 +65,13 @@ def Embedding(
     output_dim: int | None = None,
     dtype: DTypeLike | None = None,
     sparse_grad: bool = False,
+    *,
+    deterministic: bool = False,
 ) -> NDArray:
     """The rows of `weight` for the ids in `data`, which must be 0 to `input_dim - 1`.
 
     The result has the dtype of `weight`, whatever `dtype` says. For a row-sparse gradient, pass
-    `stype="row_sparse"` to `jnd.grad`; `sparse_grad` has no effect.
+    `stype="row_sparse"` to `jnd.grad`; `sparse_grad` and `deterministic` have no effect.
     """
     table = unwrap(weight)
     ids = word_ids(data, table.shape, input_dim, output_dim)

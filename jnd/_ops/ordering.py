@@ -6,33 +6,44 @@ elements keep their order. Positions are int32, or int64 where the axis needs it
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
 from typing import TYPE_CHECKING, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jnd._core import ArrayLike, unwrap, wrap
-from jnd._dtypes import DTypeLike, as_dtype, number
+from jnd._dtypes import FLOAT32, DTypeLike, as_dtype, is_float, number
 from jnd._errors import ShapeError
-from jnd._indices import require_reach
+from jnd._indices import largest_whole, require_reach
 from jnd._operator import operator
-from jnd._ops.reductions import reduce, require_elements
+from jnd._ops.reductions import extreme, reduce, require_elements
 from jnd._shapes import checked_axis, require_min_rank
 from jnd_sparse.formats import index_dtype
+from jnd_sparse.ranking import first_positions
 
 if TYPE_CHECKING:
     from jnd._ndarray import NDArray
 
 
-def _position(
-    find: Callable[..., jax.Array], data: ArrayLike, axis: int | None, keepdims: bool
-) -> NDArray:
+# XLA's own search is a scalar loop on a CPU. For floats, in this range of sizes, two vectorised
+# reductions repay their scratch array.
+_TWO_PASS_SIZES = range(1 << 14, 1 << 27)
+_TWO_PASS_LENGTHS = range(32, largest_whole(FLOAT32))
+
+
+def _position(data: ArrayLike, axis: int | None, keepdims: bool, *, largest: bool) -> NDArray:
     def reducer(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
         require_elements(x, axes)
-        x, along = _lines(x, axis)
-        return find(x, along, index_dtype(x.shape[along]))
+        x, along = _lines(lax.stop_gradient(x), axis)
+        length = x.shape[along]
+        if is_float(x.dtype) and x.size in _TWO_PASS_SIZES and length in _TWO_PASS_LENGTHS:
+            best = jnp.expand_dims(extreme(jnp.max if largest else jnp.min, x, (along,)), along)
+            places = lax.broadcasted_iota(np.int32, x.shape, along).astype(FLOAT32)
+            return jnp.where((x == best) | jnp.isnan(x), places, length).min(along).astype(np.int32)
+        return (lax.argmax if largest else lax.argmin)(x, along, index_dtype(length))
 
     return reduce(reducer, unwrap(data), axis, keepdims)
 
@@ -45,9 +56,9 @@ def _lines(data: ArrayLike, axis: int | None) -> tuple[jax.Array, int]:
 
 def _order(x: jax.Array, axis: int, k: int, is_ascend: bool) -> jax.Array:
     """The positions of the first `k` elements along `axis`, once sorted."""
-    kind = index_dtype(x.shape[axis])
-    order = jnp.argsort(lax.stop_gradient(x), axis, descending=not is_ascend, dtype=kind)
-    return lax.slice_in_dim(order, 0, k, axis=axis)
+    *others, length = (lines := jnp.moveaxis(x, axis, -1)).shape
+    order = first_positions(lines.reshape(math.prod(others), length), k, descending=not is_ascend)
+    return jnp.moveaxis(order.reshape(*others, k), -1, axis)
 
 
 def _values(x: jax.Array, order: jax.Array, axis: int) -> NDArray:
@@ -63,13 +74,13 @@ def _positions(order: jax.Array, size: int, dtype: DTypeLike | None) -> NDArray:
 @operator
 def argmax(data: ArrayLike, axis: int | None = None, keepdims: bool = False) -> NDArray:
     """The position of the first largest element along `axis`, or in the flattened array."""
-    return _position(lax.argmax, data, axis, keepdims)
+    return _position(data, axis, keepdims, largest=True)
 
 
 @operator
 def argmin(data: ArrayLike, axis: int | None = None, keepdims: bool = False) -> NDArray:
     """The position of the first smallest element along `axis`, or in the flattened array."""
-    return _position(lax.argmin, data, axis, keepdims)
+    return _position(data, axis, keepdims, largest=False)
 
 
 @operator

@@ -26,11 +26,13 @@ from jnd._dtypes import (
     as_dtype,
     converted,
     floating,
+    has_64_bits,
     is_float,
     number,
     widened,
 )
 from jnd._errors import DTypeError, ShapeError
+from jnd._memory import LARGE
 from jnd._operator import operator
 from jnd._ops.creation import fill_value
 from jnd._ops.unary import magnitude
@@ -40,6 +42,9 @@ if TYPE_CHECKING:
     from jnd._ndarray import NDArray
 # It takes an array and the axes to remove.
 Reducer = Callable[[jax.Array, tuple[int, ...]], jax.Array]
+
+# From this size on, a scan by halves runs so much faster than XLA's that it is worth compiling.
+_LONG_SCAN = 1 << 16
 
 
 def reduced_axes(ndim: int, axis: Axes, exclude: bool) -> tuple[int, ...]:
@@ -82,8 +87,28 @@ def accumulated(
     return require(~has_wrapped, result, DTypeError, message, shown=estimate)
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _streamed_sum(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+    """A sum that XLA fuses with what computes `x`, as on a CPU it does only for a pair of sums."""
+    wide = x.astype(widest(float)) if is_float(x.dtype) else x
+    zero = wide.dtype.type(0)
+    pair = lax.reduce((wide, wide), (zero, zero), lambda a, b: (a[0] + b[0], a[1] + b[1]), axes)
+    return jnp.maximum(*pair).astype(x.dtype)  # An unused one would be dropped from the pair.
+
+
+_streamed_sum.defjvp(lambda axes, x, dx: (_streamed_sum(*x, axes), jnp.sum(*dx, axes)))
+
+
+def _total(x: jax.Array, axes: tuple[int, ...], source: DType) -> jax.Array:
+    """The sum of `x`, which was converted from `source`. A huge converted copy is never stored."""
+    is_huge_copy = x.dtype != source and x.size >= LARGE and has_64_bits()
+    return _streamed_sum(x, axes) if is_huge_copy else jnp.sum(x, axes, x.dtype)
+
+
 def _sum(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
-    return accumulated(lambda x: jnp.sum(x, axes, x.dtype), x)
+    if x.dtype.kind in "iu" and x.dtype.itemsize < 4 and has_64_bits():
+        return _total(x.astype(np.int64), axes, x.dtype)  # No array is long enough to wrap this.
+    return accumulated(lambda wide: _total(wide, axes, x.dtype), number(x))
 
 
 def _prod(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
@@ -92,7 +117,8 @@ def _prod(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
 
 def _mean(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
     count = math.prod(x.shape[axis] for axis in axes)
-    return (_sum(widened(x), axes) / float(count)).astype(x.dtype)
+    values = floating(x)
+    return (_total(widened(values), axes, x.dtype) / float(count)).astype(values.dtype)
 
 
 def _variance(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
@@ -101,18 +127,23 @@ def _variance(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 2))
-def _extreme(choose: Reducer, x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+def extreme(choose: Reducer, x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+    """`jnp.max` or `jnp.min` along `axes`, or NaN if there is one."""
     require_elements(x, axes)
-    return choose(x, axes)
+    best = number(choose(x, axes))
+    if not is_float(x.dtype):
+        return best
+    # From 4096 elements on, the CPU kernel of JAX 0.10 skips NaN. A sum does not.
+    return jnp.where(jnp.isnan(_sum(jnp.abs(x), axes)), np.nan, best)
 
 
-@_extreme.defjvp
+@extreme.defjvp
 def _extreme_jvp(
     choose: Reducer, axes: tuple[int, ...], primals: tuple[jax.Array], tangents: tuple[jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
     # JAX would share the gradient among ties. MXNet gives each of them all of it.
     (x,), (tangent,) = primals, tangents
-    best = _extreme(choose, x, axes)
+    best = extreme(choose, x, axes)
     return best, jnp.sum(jnp.where(x == lax.expand_dims(best, axes), tangent, 0), axes)
 
 
@@ -147,7 +178,7 @@ def sum(
     data: ArrayLike, axis: Axes = None, keepdims: bool = False, exclude: bool = False
 ) -> NDArray:
     """Add up the elements along `axis`, or with `exclude` along every other axis."""
-    return reduce(_sum, number(data), axis, keepdims, exclude)
+    return reduce(_sum, unwrap(data), axis, keepdims, exclude)
 
 
 @operator
@@ -181,7 +212,7 @@ def mean(
     data: ArrayLike, axis: Axes = None, keepdims: bool = False, exclude: bool = False
 ) -> NDArray:
     """The average along `axis`, or with `exclude` along every other axis. It is a float."""
-    return reduce(_mean, floating(data), axis, keepdims, exclude)
+    return reduce(_mean, unwrap(data), axis, keepdims, exclude)
 
 
 @operator
@@ -189,7 +220,7 @@ def max(
     data: ArrayLike, axis: Axes = None, keepdims: bool = False, exclude: bool = False
 ) -> NDArray:
     """The largest element along `axis`, or NaN if there is one. Each tie gets the gradient."""
-    return reduce(functools.partial(_extreme, jnp.max), number(data), axis, keepdims, exclude)
+    return reduce(functools.partial(extreme, jnp.max), unwrap(data), axis, keepdims, exclude)
 
 
 @operator
@@ -197,7 +228,7 @@ def min(
     data: ArrayLike, axis: Axes = None, keepdims: bool = False, exclude: bool = False
 ) -> NDArray:
     """The smallest element along `axis`, or NaN if there is one. Each tie gets the gradient."""
-    return reduce(functools.partial(_extreme, jnp.min), number(data), axis, keepdims, exclude)
+    return reduce(functools.partial(extreme, jnp.min), unwrap(data), axis, keepdims, exclude)
 
 
 @operator
@@ -241,7 +272,8 @@ def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None
     if kind == np.bool_:
         raise DTypeError('dtype is bool, which cannot hold a sum. Pass dtype="int32".')
     x = x if kind is None else fill_value(x, "a", kind)
-    return wrap(accumulated(lambda x: lax.cumsum(x, along), x, kind))
+    scan = lax.cumsum if x.size < _LONG_SCAN else functools.partial(lax.associative_scan, jnp.add)
+    return wrap(accumulated(lambda x: scan(x, axis=along), x, kind))
 
 
 sum_axis = sum

@@ -16,6 +16,7 @@ from jnd._errors import ArgumentError, ShapeError
 from jnd._memory import require_room
 from jnd._operator import internal_operator, operator
 from jnd._ops.creation import evenly_spaced
+from jnd._ops.reductions import extreme
 from jnd._shapes import require_at_least, require_shape
 
 if TYPE_CHECKING:
@@ -54,7 +55,8 @@ def _equal_bins(a: ArrayLike, bins: int, span: Sequence[float] | None) -> list[N
     require_room((bins,), widest(int))
     x, dtype = _comparable(a), widened(floating(a)).dtype
     if span is None:
-        ends = jnp.stack([x.min(), x.max()]) if x.size else jnp.arange(2, dtype=x.dtype)
+        values = x.ravel() if x.size else jnp.arange(2, dtype=x.dtype)
+        ends = jnp.stack([extreme(choose, values, (0,)) for choose in (jnp.min, jnp.max)])
         message = "a holds $value, so its range is not finite. Pass range=(low, high)."
         low, high = require(jnp.isfinite(ends), ends, ArgumentError, message).astype(widest(float))
     elif len(span) == 2 and -np.inf < span[0] <= span[1] < np.inf:

@@ -5,6 +5,7 @@ Integers keep their type where the result is whole, and become floats where it i
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -31,7 +32,7 @@ def _real(formula: Formula, data: ArrayLike) -> NDArray:
 
 
 def _precise(formula: Formula, data: ArrayLike) -> NDArray:
-    """For formulas that in float32 would miss whole results, such as log10(1000) or gamma(5)."""
+    """For formulas that in float32 lose several digits, and miss that gamma(5) is 24."""
     return _real(lambda x: formula(x.astype(widest(float))), data)
 
 
@@ -49,6 +50,18 @@ def _with_slope(formula: Formula, slope: Formula) -> Formula:
     function = jax.custom_jvp(formula)
     function.defjvps(lambda tangent, _, x: tangent * slope(x))
     return function
+
+
+def _logarithm(base: int) -> Formula:
+    def formula(x: jax.Array) -> jax.Array:
+        # Dividing by log(base) can leave the result for an exact power just short of whole.
+        y = jnp.log(x) / math.log(base)
+        whole = jnp.rint(y)
+        return jnp.where(
+            jnp.abs(y - whole) <= 2 * jnp.finfo(y.dtype).eps * jnp.abs(whole), whole, y
+        )
+
+    return _with_slope(formula, lambda x: 1 / (x * math.log(base)))
 
 
 def _nearest_ties_down(x: jax.Array) -> jax.Array:
@@ -150,13 +163,13 @@ def log1p(data: ArrayLike) -> NDArray:
 @operator
 def log2(data: ArrayLike) -> NDArray:
     """The logarithm to base 2."""
-    return _precise(jnp.log2, data)
+    return _real(_logarithm(2), data)
 
 
 @operator
 def log10(data: ArrayLike) -> NDArray:
     """The logarithm to base 10."""
-    return _precise(jnp.log10, data)
+    return _real(_logarithm(10), data)
 
 
 @operator
