@@ -1,0 +1,1 @@
+"""Benchmarks of jnd beside its peers. Run `python -m benchmarks --help`."""
