@@ -1,10 +1,10 @@
 """The operators that exist for sparse arrays. tests/sparse has the rules of all the others."""
 
 import numpy as np
-from sparse_samples import IDS, A, B, D, R, W, sparse
 
 import jnd
 from cases import call, family_tests, floats, ints
+from sparse_samples import IDS, A, B, D, R, W, sparse
 
 a, b = sparse(A), sparse(B)
 PAIRS = np.einsum("ri,rj,ij->r", A, A, np.triu(W @ W.T, 1))

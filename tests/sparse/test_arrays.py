@@ -8,11 +8,11 @@ import optax
 import pytest
 import scipy.sparse
 from jax.experimental.sparse import BCOO, BCSR
-from sparse_samples import A, R, assert_stored, operands, sparse, table_tests
 
 import jnd
 from cases import floats, ints
 from jnd.sparse import csr_matrix, row_sparse_array
+from sparse_samples import A, R, assert_stored, operands, sparse, table_tests
 
 ROWS = "row_sparse"
 SUMMED = floats([[0, 5, 1], [0, 0, 0], [4, 0, 0]])

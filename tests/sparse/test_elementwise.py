@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from sparse_samples import A, B, D, R, S, assert_stored, operands, sparse, table_tests
 
 import jnd
+from sparse_samples import A, B, D, R, S, assert_stored, operands, sparse, table_tests
 
 ROWS = "row_sparse"
 FILLED = np.where(A == 0, 0, np.copysign(np.inf, A)).astype("float32")

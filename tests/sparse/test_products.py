@@ -1,10 +1,10 @@
 import jax
 import numpy as np
 import pytest
-from sparse_samples import A, B, D, R, W, assert_stored, operands, sparse, table_tests
 
 import jnd
 from cases import assert_matches, normal
+from sparse_samples import A, B, D, R, W, assert_stored, operands, sparse, table_tests
 
 ROWS = "row_sparse"
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from sparse_samples import IDS, A, B, D, R, assert_stored, operands, table_tests
 
 import jnd
+from sparse_samples import IDS, A, B, D, R, assert_stored, operands, table_tests
 
 ROWS = "row_sparse"
 
