@@ -20,7 +20,7 @@ from jnd._dtypes import FLOAT32, as_dtype, has_64_bits
 from jnd._errors import ArgumentError, DTypeError, Error, ShapeError, StorageError
 from jnd_sparse.formats import index_dtype
 
-_INT64 = range(-(2**63), 2**63)
+INT64 = range(-(2**63), 2**63)
 _NO_MATCH = object()
 
 
@@ -59,10 +59,7 @@ class Parameter:
 
     def leaf(self, value: Any) -> Any:
         """A traced argument, in a form that `jax.jit` takes."""
-        cls = type(value)
-        if self.takes_number and (cls is float or (cls is int and value in _INT64)):
-            return value
-        if self.is_key and cls is np.ndarray and value.dtype == np.uint32:
+        if self.is_key and type(value) is np.ndarray and value.dtype == np.uint32:
             return value.copy()
         if value is None and (self.is_key or type(None) in _options(self.hint)):
             return None
@@ -80,7 +77,7 @@ class Parameter:
             return value
         if self.takes_number and isinstance(value, numbers.Real | np.bool_):
             number = value.item() if isinstance(value, np.generic) else value
-            return number if isinstance(number, int) and number in _INT64 else float(number)
+            return number if isinstance(number, int) and number in INT64 else float(number)
         if self.is_variadic and isinstance(value, list | tuple) and any(map(_has_axes, value)):
             # The list would otherwise be read as one array with a further axis.
             raise ArgumentError(f"{self.name} takes arrays one by one. Unpack the list: *arrays.")
@@ -192,7 +189,7 @@ def _coerce_to(value: Any, hint: Any) -> Any:
         return bool(value) if isinstance(value, int) and value in (0, 1) else _NO_MATCH
     if hint is int:
         whole = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
-        return int(value) if whole and int(value) in _INT64 else _NO_MATCH
+        return int(value) if whole and int(value) in INT64 else _NO_MATCH
     if hint is float:
         return value if isinstance(value, int | float) else _NO_MATCH
     return value if isinstance(value, origin or hint) else _NO_MATCH

@@ -73,7 +73,7 @@ class Site:
         return self.error(text, self.operator)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(slots=True)
 class Verdict:
     """A record, with the sites that its first number counts through."""
 
@@ -85,7 +85,7 @@ class Verdict:
         record = np.asarray(self.record)
         if not record[0]:
             return None
-        site, value = self.sites[record[0] - 1], record[2]
+        site, value = self.sites[int(record[0]) - 1], record[2]
         if jnp.issubdtype(site.dtype, jnp.floating):
             value = value.view(f"f{value.itemsize}")
         error = site.fault(record[1], value.astype(site.dtype))

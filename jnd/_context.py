@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from jnd import _jax
 from jnd._errors import ArgumentError
 
 _entered: ContextVar[tuple[ExitStack, ...]] = ContextVar("entered", default=())
@@ -84,7 +85,7 @@ def num_gpus() -> int:
 
 def current_context() -> Context:
     """Where new arrays are made when no `ctx` is given."""
-    chosen = jax.config.jax_default_device
+    chosen = _jax.config.jax_default_device
     if isinstance(chosen, str | None):
         chosen = jax.local_devices(backend=chosen)[0]
     return context_of(chosen)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jnd import _jax
 from jnd._checks import require
 from jnd._core import Operand, Scalar, unwrap
 from jnd._errors import DTypeError, ShapeError
@@ -38,7 +39,7 @@ def as_dtype(dtype: DTypeLike | None, default: DTypeLike = FLOAT32) -> DType:
 
 def has_64_bits() -> bool:
     """Whether JAX's 64-bit mode is on."""
-    return bool(jax.config.jax_enable_x64)
+    return bool(_jax.config.jax_enable_x64)
 
 
 def is_float(dtype: DType) -> bool:

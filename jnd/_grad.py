@@ -38,7 +38,7 @@ def value_and_grad(
         stypes = _gradient_stypes(stype, chosen)
 
         def objective(values: list[Any]) -> tuple[jax.Array, Any]:
-            given = structure.unflatten(map(_with_values, params, values))
+            given = jax.tree.unflatten(structure, map(_with_values, params, values))
             changed = dict(zip(positions, (given,) if single else given, strict=True))
             result = fun(*(changed.get(i, arg) for i, arg in enumerate(args)), **kwargs)
             return _loss(result, has_aux), result
@@ -58,7 +58,7 @@ def value_and_grad(
         grads = [
             g if is_array(g) else _with_values(p, g) for p, g in zip(params, grads, strict=True)
         ]
-        return result, structure.unflatten(grads)
+        return result, jax.tree.unflatten(structure, grads)
 
     return differentiated
 
@@ -116,8 +116,9 @@ def _gradient_stypes(stype: Any, params: Any) -> list[str]:
                 )
             stypes.append(wanted)
 
+    prefix: Any = jax.tree.structure(stype)
     try:
-        subtrees = jax.tree.structure(stype).flatten_up_to(params)
+        subtrees = prefix.flatten_up_to(params)
     except ValueError as error:
         raise ArgumentError(
             f"stype {stype} is not a prefix of the argument: {error}", "grad"

@@ -31,6 +31,10 @@ with jax.core.eval_context():
     _EAGER = _trace_state()
 
 
+# Settings that JAX declares at run time, where a type checker cannot see them.
+config: Any = jax.config
+
+
 def is_eager() -> bool:
     """Whether no transform is active. Looking for a tracer would miss `vmap`."""
     return _trace_state() == _EAGER

@@ -42,7 +42,8 @@ class Compiled(Generic[P, R]):
         self._jax = jax.jit(function, **options)
         keeping = {name: value for name, value in options.items() if name not in _DONATION}
         # Every program calls this one, so that the function is traced once.
-        self._inner = jax.jit(function, **keeping | {"compiler_options": None})
+        nested = {name: value for name, value in keeping.items() if name != "compiler_options"}
+        self._inner = jax.jit(function, **nested)
         self._both = self._program(self._results_and_verdict, keeping)
         self._verdict = self._program(self._verdict_alone, keeping, has_results=False)
         self._results = self._program(self._results_alone, options)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import random
-from typing import Any
+from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jnd._context import Context
@@ -38,8 +39,8 @@ def require_key(key: Key) -> jax.Array:
             "Pass a key made by jax.random.key(0) into the function, and split it for each draw."
         )
     if key.shape == (2,) and key.dtype == np.uint32:
-        return jax.random.wrap_key_data(key, impl="threefry2x32")
-    if key.shape or not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
+        return cast(jax.Array, jax.random.wrap_key_data(key, impl="threefry2x32"))
+    if key.shape or not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
         raise ArgumentError(
             f"key must be one key from jax.random.key, not {key.dtype} of shape {key.shape}."
         )

@@ -124,7 +124,7 @@ class NDArray(BaseArray):
     def wait_to_read(self) -> None:
         """Wait until the array has been computed."""
         try:
-            jax.block_until_ready(self)  # type: ignore[no-untyped-call]
+            jax.block_until_ready(self)
         except (ValueError, RuntimeError) as error:
             reraise_explained(error, self)
 
@@ -264,7 +264,7 @@ class NDArray(BaseArray):
     __truediv__ = python_operators.true_divide
     __floordiv__ = python_operators.floor_divide
     __mod__ = python_operators.remainder
-    __pow__ = op.power
+    __pow__ = python_operators.power
     __matmul__ = python_operators.matmul
     __and__ = python_operators.bitwise_and
     __or__ = python_operators.bitwise_or
@@ -311,7 +311,7 @@ class NDArray(BaseArray):
 
     def transpose(self, *order: Shape, **kwargs: Any) -> NDArray:
         """As `jnd.transpose`; the axes may also be given one by one."""
-        return op.transpose(self, *((order,) if len(order) > 1 else order), **kwargs)  # type: ignore[arg-type]
+        return op.transpose(self, *((order,) if len(order) > 1 else order), **kwargs)
 
     def expand_dims(self, axis: int, inplace: bool = False) -> NDArray:
         """Insert an axis of size 1."""

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, overload
 
 import jax
 
-from jnd import _arguments
+from jnd._arguments import INT64
 from jnd._context import Context
 from jnd._core import CLASSES, BaseArray, is_array
 from jnd._errors import ArgumentError, Error, MutationError
@@ -21,6 +21,7 @@ from jnd._failures import explain
 from jnd._jax import is_eager
 from jnd._keys import next_key
 from jnd._plan import TRACED, Declaration
+from jnd._subscripts import Span
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -89,20 +90,18 @@ def sparse_rule(*operators: Callable[..., Any], compiled: bool = True) -> Callab
 
 def _entry(op: Declaration) -> Callable[..., Any]:
     """The function that users call. Every line of it is paid for by each small eager call."""
-    plans = op.plans
+    plans, traced, numeric = op.plans, op.traced, op.numeric
     dense: type | None = None
-    traced: dict[int | str, _arguments.Parameter] = {}
 
     @functools.wraps(op.body)
     def call(*args: Any, **kwargs: Any) -> Any:
         nonlocal dense
         if dense is None:
             op.prepare()
-            slots = [*enumerate(op.positional), *op.named.items()]
-            traced.update((slot, p) for slot, p in slots if p.traced)
             dense = CLASSES[jax.Array]
         leaves = []
-        # Three items for each argument: its slot, its class, and its value if that is static.
+        slot: Any
+        # Three items for each argument: its slot, its kind, and its value if that is static.
         key: tuple[Any, ...] = ()
         try:
             eager = is_eager()
@@ -110,16 +109,19 @@ def _entry(op: Declaration) -> Callable[..., Any]:
                 kwargs["key"] = next_key()
             for slot, value in (*enumerate(args), *kwargs.items()) if kwargs else enumerate(args):
                 cls = type(value)
-                if cls is dense and slot in traced:
-                    leaves.append(value._value)
-                    key += (slot, cls, TRACED)
-                elif slot in traced or (op.rest and op.rest.traced and _is_extra(op, slot)):
-                    leaf = (traced.get(slot) or op.parameter(slot)).leaf(value)
-                    leaves.append(leaf)
-                    key += (slot, _kind(leaf), TRACED)
+                if slot in traced or (op.rest and op.adds_traced(slot)):
+                    if cls is dense:
+                        value, kind = value._value, None
+                    elif slot in numeric and (cls is float or (cls is int and value in INT64)):
+                        kind = None
+                    else:
+                        value = traced[slot].leaf(value)
+                        kind = _kind(value)
+                    leaves.append(value)
+                    key += (slot, kind, TRACED)
                 elif slot == "name" or slot == "out":
                     _refuse_out(slot, value)
-                elif cls in _PLAIN:
+                elif cls in _PLAIN or (cls is tuple and _PLAIN.issuperset(map(type, value))):
                     key += (slot, cls, value)
                 else:
                     key += (slot, None, op.parameter(slot).static(value))
@@ -139,12 +141,8 @@ def _entry(op: Declaration) -> Callable[..., Any]:
     return call
 
 
-_PLAIN = frozenset({int, float, bool, str, type, type(None), Context})
+_PLAIN = frozenset({int, float, bool, str, type, type(None), Context, Span})
 _JAX_REFUSALS = (TypeError, ValueError, LookupError, ArithmeticError, AssertionError, RuntimeError)
-
-
-def _is_extra(op: Declaration, slot: int | str) -> bool:
-    return isinstance(slot, int) and slot >= len(op.positional)
 
 
 def _kind(leaf: Any) -> Any:

@@ -35,11 +35,28 @@ class Declaration:
         self.named: dict[str, _arguments.Parameter] = {}
         self.rest: _arguments.Parameter | None = None
         self.draws = False
+        # The slots, by position and by name, that are traced, and those of them that take numbers.
+        self.traced: dict[int | str, _arguments.Parameter] = {}
+        self.numeric: set[int | str] = set()
 
     def prepare(self) -> None:
         """Read the annotations. It waits for the first call, to keep `import jnd` quick."""
         self.positional, self.named, self.rest = _arguments.parameters(self.body)
         self.draws = "key" in self.named and self.named["key"].hint == Key
+        for slot in (*range(len(self.positional)), *self.named):
+            self._note(slot)
+
+    def adds_traced(self, slot: int | str) -> bool:
+        """Whether `slot` belongs to a traced `*args`. If so, it is in `traced` from now on."""
+        return isinstance(slot, int) and slot >= len(self.positional) and self._note(slot)
+
+    def _note(self, slot: Any) -> bool:
+        parameter = self.parameter(slot)
+        if parameter.traced:
+            self.traced[slot] = parameter
+        if parameter.takes_number:
+            self.numeric.add(slot)
+        return parameter.traced
 
     def parameter(self, slot: int | str) -> _arguments.Parameter:
         """The parameter that a position or a keyword fills."""
@@ -115,7 +132,7 @@ class Plan:
             _memory.require_bytes(size, _result_name(traced.out_info), now=True)
             self.large[_shapes(leaves)] = size
         results, verdict = lift_jaxpr(traced.jaxpr, jax.tree.leaves(leaves))
-        return jax.tree.structure(traced.out_info).unflatten(results), verdict
+        return _like(traced.out_info, results), verdict
 
     def _run(self, *leaves: Any) -> Any:
         if self.large and (size := self.large.get(_shapes(leaves))):
@@ -139,10 +156,14 @@ class Plan:
         # Inside a compiled call, a check could not raise its own class under an eager `grad`.
         with _running(self.op.name):
             results = _jaxpr.evaluate(traced.jaxpr, flat, _with_checks_here)
-        return jax.tree.structure(traced.out_info).unflatten(results)
+        return _like(traced.out_info, results)
 
 
 _signature = functools.cache(inspect.signature)
+
+
+def _like(tree: Any, leaves: list[Any]) -> Any:
+    return jax.tree.unflatten(jax.tree.structure(tree), leaves)
 
 
 def _with_checks_here(eqn: _jax.JaxprEqn, inputs: list[Any]) -> list[Any]:
@@ -155,7 +176,7 @@ def _with_checks_here(eqn: _jax.JaxprEqn, inputs: list[Any]) -> list[Any]:
 def _running(name: str) -> Iterator[None]:
     """Label what an operator traces, and keep float32 products true float32 on accelerators."""
     token = current_operator.set(current_operator.get() or name)
-    precision = jax.config.jax_default_matmul_precision or "highest"
+    precision = _jax.config.jax_default_matmul_precision or "highest"
     try:
         with jax.named_scope(SCOPE_PREFIX + name), jax.default_matmul_precision(precision):
             yield

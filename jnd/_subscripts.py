@@ -40,6 +40,11 @@ def parse(key: Any, shape: tuple[int, ...]) -> tuple[Layout, list[Any]]:
 
     When eager, positions and the starts of slices are values, so that new ones compile nothing.
     """
+    if shape and type(key) is int:
+        return (POSITION,), [_position(key, shape[0], 0)]
+    if shape and type(key) is slice:
+        values: list[Any] = []
+        return (_span(key, shape[0], values),), values
     items = [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
     spare = len(shape) - sum(map(_axes_used, items))
     if spare < 0:
@@ -47,7 +52,7 @@ def parse(key: Any, shape: tuple[int, ...]) -> tuple[Layout, list[Any]]:
     if sum(item is Ellipsis for item in items) > 1:
         raise BoundsError("the key has more than one ellipsis (...).")
     layout: list[Any] = []
-    values: list[Any] = []
+    values = []
     axis = 0
     for item in items:
         if item is None:
@@ -60,11 +65,7 @@ def parse(key: Any, shape: tuple[int, ...]) -> tuple[Layout, list[Any]]:
             layout.append(POSITION)
             values.append(_position(item, shape[axis], axis))
         elif type(item) is slice:
-            span = _span(item, shape[axis])
-            if span.step == 1 and 0 < span.length < shape[axis] and _jax.is_eager():
-                values.append(span.start)
-                span = Span(None, span.length, 1)
-            layout.append(span)
+            layout.append(_span(item, shape[axis], values))
         else:
             arrays = mask_positions(item, shape[axis:]) if item.dtype == bool else [item]
             layout += [POSITIONS] * len(arrays)
@@ -109,7 +110,8 @@ def _position(index: int, size: int, axis: int) -> int:
     return index % size
 
 
-def _span(item: slice, size: int) -> Span:
+def _span(item: slice, size: int, values: list[Any]) -> Span:
+    """The span of a slice. A start that is to be traced joins `values`."""
     try:
         chosen = range(*item.indices(size))
     except (TypeError, ValueError) as error:
@@ -121,9 +123,12 @@ def _span(item: slice, size: int) -> Span:
         if item.step == 0:
             raise ArgumentError("a slice's step must not be 0.") from None
         raise DTypeError(f"{item} is not a valid slice: {error}") from None
-    if len(chosen) < 2:
-        return Span(chosen.start if chosen else 0, len(chosen), 1)
-    return Span(chosen.start, len(chosen), chosen.step)
+    length = len(chosen)
+    step = chosen.step if length > 1 else 1
+    if step == 1 and 0 < length < size and _jax.is_eager():
+        values.append(chosen.start)
+        return Span(None, length, 1)
+    return Span(chosen.start if length else 0, length, step)
 
 
 def require_mask_fits(mask: Any, shape: tuple[int, ...]) -> None:

@@ -80,15 +80,16 @@ def _remainder(x: jax.Array, y: jax.Array) -> jax.Array:
 
 
 def raised(base: Operand, exp: Operand) -> jax.Array:
-    """`base ** exp`. Integers have no negative powers."""
+    """`base ** exp`. An integer's negative power is cut toward zero, like its quotient."""
     x, y = operands(base, exp)
     if isinstance(exp, int) and (exp >= 0 or is_float(x.dtype)):
         return lax.integer_pow(x, int(exp))
-    if x.dtype.kind == "i":
-        message = "exp$at is $value, but integers have no negative powers. Convert them to floats."
-        y = require(y >= 0, y, ArgumentError, message)
-        return _integer_power(*jnp.broadcast_arrays(x, y))
-    return _integer_power(*jnp.broadcast_arrays(x, y)) if x.dtype.kind == "u" else x**y
+    if is_float(x.dtype):
+        return x**y
+    x, y = jnp.broadcast_arrays(x, y)
+    message = "exp$at is $value, but the integer 0 has no negative powers. Convert it to a float."
+    y = require((y >= 0) | (x != 0), y, ArgumentError, message)
+    return jnp.where((y < 0) & (jnp.abs(x) != 1), 0, _integer_power(x, y))
 
 
 def _integer_power(x: jax.Array, y: jax.Array) -> jax.Array:

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 
+from jnd._checks import require
 from jnd._core import ArrayLike, Operand, unwrap, wrap
 from jnd._dtypes import common_dtype, floating, is_float, is_weak, promote
-from jnd._errors import DTypeError, ShapeError
+from jnd._errors import ArgumentError, DTypeError, ShapeError
 from jnd._operator import internal_operator
-from jnd._ops.arithmetic import Formula, compare, nonzero_divisor, operands
+from jnd._ops.arithmetic import Formula, compare, nonzero_divisor, operands, raised
 from jnd._shapes import at_least_1d, broadcast_shape
 
 if TYPE_CHECKING:
@@ -45,6 +46,16 @@ def remainder(lhs: Operand, rhs: Operand) -> NDArray:
     """The remainder, with the sign of `rhs`."""
     x, y = operands(lhs, rhs)
     return wrap(x % nonzero_divisor(y))
+
+
+@internal_operator("x ** y")
+def power(lhs: Operand, rhs: Operand) -> NDArray:
+    """The power. Integers have no negative ones."""
+    _, y = operands(lhs, rhs)
+    if y.dtype.kind == "i":
+        message = "y$at is $value, but integers have no negative powers. Convert them to floats."
+        rhs = require(y >= 0, y, ArgumentError, message)
+    return wrap(raised(lhs, rhs))
 
 
 @internal_operator("~x")

@@ -30,6 +30,7 @@ Update = Literal["set", "add", "multiply", "min", "max"]
 
 # Indices are in range by now, but under `unchecked()` only clipping keeps them in the array.
 _IN_RANGE: dict[str, Any] = {"mode": "clip", "wrap_negative_indices": False}
+_BOOL = np.dtype(bool)
 
 
 @named_errors("x[key]")
@@ -41,11 +42,11 @@ def getitem(data: NDArray, key: Any) -> NDArray:
         require_mask_fits(mask, data.shape)
         chosen = np.asarray(data)[concrete(mask, "the mask", "")]
         return wrap(jax.device_put(chosen, data._value.sharding if data._value.committed else None))
-    layout, values = parse(key, data.shape)
+    layout, values = parse(key, data._value.shape)
     return read(data, layout, *values)
 
 
-def _on_one_cpu(x: jax.Array) -> bool:
+def _on_one_cpu(x: Any) -> bool:
     return [device.platform for device in x.sharding.device_set] == ["cpu"]
 
 
@@ -98,8 +99,7 @@ class At:
 
 
 def _lone_mask(key: Any) -> Any:
-    is_mask = isinstance(key, BaseArray | jax.Array | np.ndarray) and key.dtype == bool  # type: ignore[union-attr]
-    if not is_mask or not key.ndim:
+    if not hasattr(key, "dtype") or key.dtype != _BOOL or not key.ndim:
         return None
     return key._dense() if isinstance(key, BaseArray) else key
 

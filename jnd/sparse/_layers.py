@@ -22,7 +22,9 @@ from jnd_sparse import products, select
 
 
 @sparse_rule(indexing.Embedding)
-def _embedding(data: Any, weight: Any, input_dim: Any, output_dim: Any, *hints: Any) -> Any:
+def _embedding(
+    data: Any, weight: Any, input_dim: Any, output_dim: Any, *hints: Any, deterministic: bool
+) -> Any:
     if is_sparse(data) or stype_of(weight) != "row_sparse":
         return NotImplemented
     ids = indexing.word_ids(data, weight.shape, input_dim, output_dim)

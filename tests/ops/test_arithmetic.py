@@ -13,6 +13,7 @@ def flags(formula):
 
 
 CASES = [
+    call(jnd.power, ints([2, 1, -1, -1]), ints([-1, -4, -3, -2])).gives(ints([0, 1, -1, 1])),
     call(jnd.add, A, ROW).gives(np.add),
     call(jnd.add, 2, ints([1, 2], "uint8")).gives(ints([3, 4], "uint8")),
     call(jnd.add, P > 0, Q > 0).gives(floats([0, 1, 2, 1])),
@@ -57,7 +58,8 @@ REFUSALS = [
     (call(jnd.add, A, "one"), jnd.DTypeError, "rhs must hold real numbers"),
     (call(jnd.elemwise_add, A, ROW), jnd.ShapeError, "must have the same shape"),
     (call(jnd.divide, ints([6, 7]), ints([2, 0])), jnd.ArgumentError, r"rhs\[1\] is 0"),
-    (call(jnd.power, ints([2]), ints([-1])), jnd.ArgumentError, "no negative powers"),
+    (call(jnd.power, ints([0]), ints([-1])), jnd.ArgumentError, "0 has no negative powers"),
+    (call(pow, ints([2]), ints([-1])), jnd.ArgumentError, "integers have no negative powers"),
     (call(jnd.add_n), jnd.ArgumentError, "at least one array"),
     (call(jnd.add_n, A, B, out=A), TypeError, "immutable"),
 ]
