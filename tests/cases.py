@@ -1,7 +1,10 @@
 """The table form of operator tests: one `Case` a line, and one helper that runs each."""
 
 import dataclasses
+import functools
+import runpy
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -29,7 +32,7 @@ def floats(values, dtype="float32"):
     return np.asarray(values, dtype)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Case:
     """A call and its answer. NumPy arrays among the arguments become traced jnd arrays."""
 
@@ -152,6 +155,13 @@ def check_refusal(case, error, message):
         jnd.jit(lambda *arrays: case(*arrays))(*arrays)
     assert str(compiled.value) == str(eager.value)
     assert eager.value.__cause__ is None, "no check of the operator named this fault"
+
+
+@functools.cache
+def all_cases():
+    """The cases of every operator family."""
+    files = sorted(Path(__file__).with_name("ops").glob("test_*.py"))
+    return [case for file in files for case in runpy.run_path(str(file)).get("CASES", ())]
 
 
 def family_tests(cases, refusals):
