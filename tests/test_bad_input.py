@@ -16,6 +16,8 @@ from mutations import by_name, mutated, pick, poisoned, with_argument
 POSITIONS = {"indices", "index", "index_vector", "label", "length", "sequence_length"}
 POSITIONS |= {"data_lengths", "label_lengths", "mark", "valid_length", "ids", "h", "u", "v"}
 NOT_POSITIONS = {
+    ("contrib.boolean_mask", "index"),
+    ("ftml_update", "v"),
     ("LinearRegressionOutput", "label"),
     ("LogisticRegressionOutput", "label"),
     ("MAERegressionOutput", "label"),
