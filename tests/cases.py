@@ -53,6 +53,10 @@ class Case:
         """
         return dataclasses.replace(self, want=want, grad=grad, transforms=transforms)
 
+    def matches(self, reference, **options):
+        """`gives`, for a `reference` that takes the keyword arguments too."""
+        return self.gives(lambda *args: reference(*args, **self.kwargs), **options)
+
     @property
     def arrays(self):
         return [x for x in jax.tree.leaves((self.args, self.kwargs)) if isinstance(x, np.ndarray)]
@@ -176,3 +180,14 @@ def family_tests(cases, refusals):
         check_refusal(*refusal)
 
     return test_result, test_refusal
+
+
+def variant_tests(cases):
+    """The test of a family's further combinations of parameters, which runs with --large."""
+
+    @pytest.mark.large
+    @pytest.mark.parametrize("case", cases, ids=str)
+    def test_variant(case):
+        check(case)
+
+    return test_variant
