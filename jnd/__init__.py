@@ -28,6 +28,9 @@ from jnd._errors import FormatError as FormatError
 from jnd._errors import ShapeError as ShapeError
 from jnd._errors import StorageError as StorageError
 from jnd._errors import StorageFallbackWarning as StorageFallbackWarning
+from jnd._files.checkpoints import load as load
+from jnd._files.checkpoints import load_frombuffer as load_frombuffer
+from jnd._files.checkpoints import save as save
 from jnd._grad import grad as grad
 from jnd._grad import value_and_grad as value_and_grad
 from jnd._jit import jit as jit

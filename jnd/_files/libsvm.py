@@ -101,7 +101,8 @@ def _streamed(
 
 def _regrouped(blocks: Iterator[Rows], size: int) -> Iterator[list[Rows]]:
     """Pieces of the blocks, in groups that have `size` samples, and then the rest."""
-    group, missing = [], size
+    group: list[Rows] = []
+    missing = size
     for block in blocks:
         while len(block.labels) >= missing:
             head, block = block.cut(missing)
