@@ -18,6 +18,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jnd import _jax, _jaxpr
+from jnd._bags import gathers_rows, with_bags_as_products
 from jnd._core import wrap
 from jnd._errors import StorageError
 from jnd._jaxpr import AnyJaxpr
@@ -101,7 +102,7 @@ def _run(jaxpr: AnyJaxpr, args: Sequence[Any], zeros: Any) -> _Run:
         places.append(where)
         return results
 
-    return _jaxpr.evaluate(jaxpr, args, rule), looked, places
+    return _jaxpr.evaluate(with_bags_as_products(jaxpr), args, rule), looked, places
 
 
 def _refuse(eqn: _jax.JaxprEqn, *_: Any) -> _Run:
@@ -126,13 +127,10 @@ def _looked_up(eqn: _jax.JaxprEqn, inputs: list[Any], zeros: Any, place: _Lookup
 
 def _gather(eqn: _jax.JaxprEqn, inputs: list[Any], zeros: Any) -> _Run:
     table, ids = inputs
-    size, *row = table.value.shape
-    trailing = tuple(range(ids.ndim - 1, ids.ndim - 1 + len(row)))
-    whole_rows = lax.GatherDimensionNumbers(trailing, (0,), (0,))
-    if eqn.params["dimension_numbers"] != whole_rows or eqn.params["slice_sizes"] != (1, *row):
+    if not gathers_rows(eqn):
         _refuse(eqn)
     if eqn.params["mode"] != lax.GatherScatterMode.FILL_OR_DROP:
-        ids = jnp.clip(ids, 0, size - 1)
+        ids = jnp.clip(ids, 0, len(table.value) - 1)
     return _looked_up(eqn, inputs, zeros, _Lookup(ids, None, None, table.number))
 
 

@@ -44,7 +44,12 @@ def take(a: ArrayLike, indices: ArrayLike, axis: int = 0, mode: IndexMode = "rai
     x = unwrap(a)
     axis = checked_axis(axis, x.ndim)
     at = checked_index(indices, x.shape[axis], "indices", axis, mode=mode, advice=MODE_ADVICE)
-    return wrap(jnp.take(x, at, axis=axis, mode="clip"))
+    return wrap(_slices_at(x, at, axis))
+
+
+def _slices_at(x: jax.Array, at: jax.Array, axis: int) -> jax.Array:
+    # `jnp.take` would hide the gather in a call, where `_bags` cannot pair it with a sum.
+    return x.at[(slice(None),) * axis + (at,)].get(mode="clip", wrap_negative_indices=False)
 
 
 def word_ids(
@@ -75,7 +80,7 @@ def Embedding(
     """
     table = unwrap(weight)
     ids = word_ids(data, table.shape, input_dim, output_dim)
-    return wrap(jnp.take(table, ids, axis=0, mode="clip"))
+    return wrap(_slices_at(table, ids, 0))
 
 
 @operator

@@ -12,6 +12,7 @@ from cases import normal
 
 TABLE = normal(9, 3)
 IDS = jnd.array([[7, 2], [2, 4]], dtype="int32")
+MANY = jnd.ones((200, 30), dtype="int32")
 MATRIX = scipy.sparse.csr_array(([1.0, 2.0, 3.0], ([0, 0, 2], [1, 7, 7])), (3, 9), "float32")
 CSR = jnd.sparse.array(MATRIX).with_capacity(8)
 
@@ -31,6 +32,8 @@ def branched(w, ids):
 
 USES = [
     (lambda w, ids: jnd.Embedding(ids, w, 9, 3), [2, 4, 7]),
+    (lambda w, ids: jnd.Embedding(ids, w).sum(axis=1), [2, 4, 7]),
+    (lambda w, ids: (w[ids[:, :1]][:, :, 1:2] * w[ids]).mean(axis=(0, 2)), [2, 4, 7]),
     (lambda w, ids: jnd.take(w, ids - 9), [2, 4, 7]),
     (lambda w, ids: w[ids, :], [2, 4, 7]),
     (lambda w, ids: w[5], [5]),
@@ -64,6 +67,20 @@ def test_it_matches_the_dense_gradient(use, rows):
     want = TABLE.copy()
     want[rows] = 0.5 * TABLE[rows] - dense.asnumpy()[rows]
     np.testing.assert_allclose(updated, want, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda w: jnd.Embedding(MANY, w).sum(axis=1),
+        lambda w: jnd.take(w, MANY).mean(axis=0),
+        lambda w: (w[MANY] * MANY.expand_dims(2).astype("float32")).sum(axis=(1, 2)),
+    ],
+)
+def test_a_sum_of_lookups_never_holds_their_rows(pool):
+    gradient = jnd.grad(lambda w: pool(w).square().sum(), stype="row_sparse")
+    step = jnd.jit(lambda w: jnd.sgd_update(w, gradient(w), 1.0))
+    assert "200x30x64" not in step.lower(jnd.ones((9, 64))).as_text()
 
 
 def test_eagerly_with_a_tree_of_stypes_against_the_formula():
