@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,8 +20,20 @@ from jnd._errors import CallError, StorageFallbackWarning, caller
 from jnd._lift import lift_jaxpr
 
 SCOPE_PREFIX = "jnd."
-MAX_PLANS = 256
 TRACED = object()
+
+# A compiled program holds about 1 MB and ten or so memory mappings, and LLVM ends a process that
+# runs out of mappings (Linux allows 65,530). JAX's own caches are too large to prevent that.
+MAX_PROGRAMS = 2048
+_planned: set[Declaration] = set()
+_programs = itertools.count(1)
+
+
+def _count_program() -> None:
+    """Forget every plan, and with it its programs, each time that the limit is reached."""
+    if next(_programs) % MAX_PROGRAMS == 0:
+        for op in _planned.copy():
+            op.plans.clear()
 
 
 class Declaration:
@@ -73,8 +86,8 @@ class Declaration:
 
     def plan(self, key: tuple[Any, ...]) -> Plan:
         """Make and keep the plan for a key of (slot, kind, static value or TRACED) triples."""
-        if len(self.plans) >= MAX_PLANS:
-            self.plans.clear()
+        _count_program()
+        _planned.add(self)
         plan = self.plans[key] = Plan(self, key)
         return plan
 
@@ -96,7 +109,8 @@ class Plan:
         self.compiled = op.rule_is_compiled if self.is_sparse and op.rule else op.compiled
         # Compiled results so large that each call must look at the free memory, by input shapes.
         self.large: dict[tuple[Any, ...], int] = {}
-        self.staged = jax.jit(_named(self.apply, op.name), inline=True)
+        self.is_traced = False  # Its first program was counted when the plan was made.
+        self.staged = jax.jit(_named(self._trace, op.name), inline=True)
         self.lifted = jax.jit(_named(self._lift, op.name))
         self.run: Callable[..., Any] = self._run if self.compiled else self.apply
         for value in self.values.values():
@@ -124,6 +138,12 @@ class Plan:
                 leaves = _densified(leaves)
             call = self._bind(leaves)
             return self.op.body(*call.args, **call.kwargs)
+
+    def _trace(self, *leaves: Any) -> Any:
+        if self.is_traced:
+            _count_program()
+        self.is_traced = True
+        return self.apply(*leaves)
 
     def _lift(self, *leaves: Any) -> Any:
         traced = self.staged.trace(*leaves)

@@ -1,5 +1,6 @@
 """The array class: Python's operators, printing, immutability, devices and misuse."""
 
+import gc
 import operator
 import os
 import subprocess
@@ -12,7 +13,6 @@ import pytest
 
 import jnd
 from cases import floats, ints, to_jnd
-from jnd._plan import MAX_PLANS
 
 ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]
 COMPARISONS = ["eq", "ne", "lt", "le", "gt", "ge"]
@@ -126,10 +126,16 @@ def test_changing_numbers_compile_nothing(compiles):
     assert compiles == []
 
 
-def test_an_operator_keeps_a_bounded_number_of_plans():
-    for size in range(MAX_PLANS + 10):
-        jax.eval_shape(lambda size=size: jnd.zeros(size))
-    assert len(jnd.zeros.declared.plans) <= MAX_PLANS
+def test_ever_new_shapes_keep_a_bounded_number_of_programs(monkeypatch):
+    def programs_after(sizes):
+        for size in sizes:
+            jnd.array(np.ones(size)).cos()
+        gc.collect()
+        return len(jax.devices()[0].client.live_executables())
+
+    monkeypatch.setattr(jnd._plan, "MAX_PROGRAMS", 4)
+    before = programs_after(range(100, 105))
+    assert programs_after(range(200, 220)) <= before + 4
 
 
 def test_import_leaves_numba_and_a_chosen_precision_alone():
