@@ -12,6 +12,7 @@ from jnd import _jax
 from jnd._checks import recent_faults
 from jnd._context import place_name
 from jnd._errors import AllocationError, ArgumentError, Error
+from jnd._memory import ROOM_ADVICE
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,7 +54,8 @@ def explain(error: Exception, arguments: Any = ()) -> Error | None:
             if str(fault) in str(error):
                 return fault
         if "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error):
-            return AllocationError(str(error).splitlines()[0])
+            report = str(error).splitlines()[0].split(": ")[-1]
+            return AllocationError(f"{report} {ROOM_ADVICE}")
     if any(x.is_deleted() for x in arrays):
         return ArgumentError(DONATED)
     places = list(dict.fromkeys(frozenset(x.devices()) for x in arrays if x.committed))

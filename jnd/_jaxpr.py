@@ -10,6 +10,7 @@ import jax
 
 from jnd import _jax
 from jnd._checks import check_p
+from jnd._memory import byte_size
 
 # A jaxpr, open or closed. JAX 0.10 has two classes for them, and JAX 0.12 one.
 AnyJaxpr: TypeAlias = Any
@@ -70,6 +71,15 @@ def has_checks(jaxpr: AnyJaxpr) -> bool:
     if body not in _has_checks:
         _has_checks[body] = any(map(checks_in, body.eqns))
     return _has_checks[body]
+
+
+def largest_bytes(jaxpr: AnyJaxpr) -> int:
+    """The size of the largest array that `jaxpr` takes or makes, at any depth."""
+    body = opened(jaxpr)
+    variables = [*body.invars, *(var for eqn in body.eqns for var in eqn.outvars)]
+    sizes = [byte_size(var.aval) for var in variables if isinstance(var.aval, _jax.ShapedArray)]
+    nested = (part for eqn in body.eqns for part in _jax.jaxprs_in_params(eqn.params))
+    return max([0, *sizes, *map(largest_bytes, nested)])
 
 
 def scan_inputs(eqn: _jax.JaxprEqn, inputs: list[Any]) -> tuple[list[Any], list[Any], list[Any]]:

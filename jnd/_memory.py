@@ -12,6 +12,7 @@ from jnd._errors import AllocationError
 
 # Smaller arrays are not worth a question to the system.
 LARGE = 2**28
+ROOM_ADVICE = "Use a smaller shape or dtype, or sparse storage."
 
 
 def byte_size(tree: Any) -> int:
@@ -21,7 +22,7 @@ def byte_size(tree: Any) -> int:
 
 def require_room(shape: Sequence[int], dtype: Any) -> None:
     """An array of this shape and type could exist. Call it before building one from a size."""
-    require_bytes(math.prod(shape) * dtype.itemsize, f"a {dtype} array of shape {tuple(shape)}")
+    require_bytes(math.prod(shape) * dtype.itemsize, f"an array of shape {tuple(shape)}")
 
 
 def require_bytes(size: int, what: str, *, now: bool = False) -> None:
@@ -29,7 +30,7 @@ def require_bytes(size: int, what: str, *, now: bool = False) -> None:
     if size >= LARGE and size > (limit := _memory(now)):
         raise AllocationError(
             f"{what} needs {_readable(size)} ({size} bytes), but only {_readable(limit)} of memory "
-            f"{'is free' if now else 'exists'}. Use a smaller shape or dtype, or sparse storage."
+            f"{'is free' if now else 'exists'}. {ROOM_ADVICE}"
         )
 
 

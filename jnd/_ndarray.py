@@ -131,7 +131,10 @@ class NDArray(BaseArray):
     # Conversions.
 
     def _host(self) -> np.ndarray[Any, Any]:
-        advice = "Return the array from the function, or print it with jax.debug.print."
+        advice = (
+            "Branch on it with jnd.where or jnd.contrib.cond, print it with jax.debug.print, "
+            "or return it from the function."
+        )
         return concrete(self._dense(), "the value of an array", advice)
 
     def asnumpy(self) -> np.ndarray[Any, Any]:
@@ -183,6 +186,9 @@ class NDArray(BaseArray):
 
     def __repr__(self) -> str:
         return _printing.text(self)
+
+    def _repr_html_(self) -> str | None:
+        return _printing.page(self)
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
@@ -287,6 +293,8 @@ class NDArray(BaseArray):
     __gt__ = python_operators.greater
     __ge__ = python_operators.greater_equal
     __invert__ = python_operators.invert
+    all = python_operators.all
+    any = python_operators.any
 
     def __pos__(self) -> NDArray:
         return self

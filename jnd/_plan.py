@@ -36,6 +36,10 @@ def _count_program() -> None:
             op.plans.clear()
 
 
+class _Large(Exception):
+    """Tracing met a large array, so the program must be measured before it runs."""
+
+
 class Declaration:
     """An operator's body and sparse rule, and the plans that its calls have needed."""
 
@@ -107,11 +111,11 @@ class Plan:
             raise CallError(f"{error}.") from None
         self.is_sparse = any(isinstance(kind, str) for kind in jax.tree.leaves(key[1::3]))
         self.compiled = op.rule_is_compiled if self.is_sparse and op.rule else op.compiled
-        # Compiled results so large that each call must look at the free memory, by input shapes.
+        # The bytes of programs so large that each call looks at the free memory, by input shapes.
         self.large: dict[tuple[Any, ...], int] = {}
         self.is_traced = False  # Its first program was counted when the plan was made.
         self.staged = jax.jit(_named(self._trace, op.name), inline=True)
-        self.lifted = jax.jit(_named(self._lift, op.name))
+        self.lifted: Any = jax.jit(_named(self._lift, op.name))
         self.run: Callable[..., Any] = self._run if self.compiled else self.apply
         for value in self.values.values():
             if isinstance(value, Context):
@@ -147,10 +151,13 @@ class Plan:
 
     def _lift(self, *leaves: Any) -> Any:
         traced = self.staged.trace(*leaves)
-        size = _memory.byte_size(traced.out_info)
-        if size >= _memory.LARGE:
+        if (
+            _jaxpr.largest_bytes(traced.jaxpr) >= _memory.LARGE
+            and _shapes(leaves) not in self.large
+        ):
+            size = _memory.byte_size(traced.out_info)
             _memory.require_bytes(size, _result_name(traced.out_info), now=True)
-            self.large[_shapes(leaves)] = size
+            raise _Large
         results, verdict = lift_jaxpr(traced.jaxpr, jax.tree.leaves(leaves))
         return _like(traced.out_info, results), verdict
 
@@ -158,8 +165,14 @@ class Plan:
         if self.large and (size := self.large.get(_shapes(leaves))):
             # Queued work still holds memory that it is about to give back.
             jax.block_until_ready(leaves)
-            _memory.require_bytes(size, "the result", now=True)
-        result, verdict = self.lifted(*leaves)
+            _memory.require_bytes(size, "the result, with its working space,", now=True)
+        try:
+            result, verdict = self.lifted(*leaves)
+        except _Large:
+            self.large[_shapes(leaves)] = 0
+            needs = self.lifted.lower(*leaves).compile().memory_analysis()
+            self.large[_shapes(leaves)] = needs.output_size_in_bytes + needs.temp_size_in_bytes
+            return self._run(*leaves)
         if verdict is not None and (error := verdict.fault()):
             raise error
         return result
@@ -224,7 +237,7 @@ def _shapes(leaves: Any) -> tuple[Any, ...]:
 
 def _result_name(results: Any) -> str:
     largest = max(jax.tree.leaves(results), key=_memory.byte_size)
-    return f"a {largest.dtype} array of shape {largest.shape}"
+    return f"an array of shape {largest.shape}"
 
 
 def warn_of_fallback(arguments: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -12,6 +13,8 @@ from jnd._context import place_name
 
 if TYPE_CHECKING:
     from jnd._ndarray import NDArray
+
+_MOST_CELLS = 40
 
 
 def text(array: NDArray) -> str:
@@ -28,6 +31,61 @@ def text(array: NDArray) -> str:
     if array.stype != "default" or not leaves[0].is_fully_addressable:
         return f"\n{footer}"
     return f"\n{values_text(array._value)}\n{footer}"
+
+
+def page(array: NDArray) -> str | None:
+    """A notebook's form: the facts, then the values or a picture of the sparse pattern.
+
+    With no values at hand there is none, and the notebook shows the text.
+    """
+    leaves = jax.tree.leaves(array)
+    if not leaves or not all(map(_is_readable, leaves)):
+        return None
+    facts: dict[str, Any] = {"shape": array.shape, "dtype": array.dtype, "storage": array.stype}
+    facts["device"] = place(leaves[0])
+    if array.stype == "default":
+        body = f"<pre>{html.escape(values_text(array._value))}</pre>"
+    else:
+        sparse: Any = array
+        facts["stored entries" if array.stype == "csr" else "stored rows"] = sparse.nnz
+        body = _picture(_pattern(sparse))
+    line = " &middot; ".join(f"{k} <code>{html.escape(str(v))}</code>" for k, v in facts.items())
+    return f"<div><p><b>{html.escape(type(array).__name__)}</b> {line}</p>{body}</div>"
+
+
+def _is_readable(x: Any) -> bool:
+    is_concrete = isinstance(x, jax.Array) and not isinstance(x, _jax.Tracer)
+    return is_concrete and not x.is_deleted() and x.is_fully_addressable
+
+
+def _pattern(array: Any) -> np.ndarray[Any, Any]:
+    """How many entries lie in each cell of a coarse grid. A stored row spans the grid."""
+    indices, height = array._held_indices(), array.shape[0]
+    if array.stype == "csr":
+        width = array.shape[1]
+        rows = np.searchsorted(array._extent(), np.arange(len(indices)), side="right") - 1
+        columns = indices
+    else:
+        width, rows, columns = 1, indices, np.zeros_like(indices)
+    sizes = [max(size, 1) for size in (height, width)]
+    cells = [min(size, _MOST_CELLS) for size in sizes]
+    counts, *_ = np.histogram2d(rows, columns, cells, [(0, size) for size in sizes])
+    return counts
+
+
+def _picture(counts: np.ndarray[Any, Any]) -> str:
+    height, width = counts.shape
+    shades = 0.25 + 0.75 * counts / max(counts.max(), 1)
+    cells = "".join(
+        f'<rect x="{x}" y="{y}" width="1" height="1" opacity="{shades[y, x]:.2f}"/>'
+        for y, x in np.argwhere(counts)
+    )
+    across, down = (min(max(8 * count, 32), 160) for count in (width, height))
+    return (
+        f'<svg width="{across}" height="{down}" viewBox="0 0 {width} {height}" fill="#3b7dd8" '
+        'preserveAspectRatio="none" shape-rendering="crispEdges" style="outline:1px solid #999" '
+        f'role="img" aria-label="where the stored entries lie">{cells}</svg>'
+    )
 
 
 def place(x: jax.Array) -> str:

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 
 from jnd._checks import Verdict, first_fault
 from jnd._core import is_array, stype_of
-from jnd._errors import StorageError
+from jnd._errors import ShapeError, StorageError
 from jnd._failures import reraise_explained
-from jnd._jax import Tracer
+from jnd._jax import Tracer, is_eager
 from jnd._lift import lift
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,20 +26,27 @@ def vmap(fun: F, in_axes: Any = 0, out_axes: Any = 0, *more: Any, **options: Any
     mapped: give them `in_axes=None`, or close over them.
     """
 
-    def lifted(*args: Any, **kwargs: Any) -> Any:
-        results, verdict = lift(lambda: fun(*args, **kwargs))
-        _refuse_sparse(out_axes, results, "result", 'Return x.tostype("default") instead.')
-        return results, verdict
-
-    batched = jax.vmap(lifted, in_axes, (out_axes, 0), *more, **options)
-
     @functools.wraps(fun, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
+        is_entered = False
+
+        def lifted(*args: Any, **kwargs: Any) -> Any:
+            nonlocal is_entered
+            is_entered = True
+            results, verdict = lift(lambda: fun(*args, **kwargs))
+            _refuse_sparse(out_axes, results, "result", 'Return x.tostype("default") instead.')
+            return results, verdict
+
         axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
         _refuse_sparse((axes, 0), (args, kwargs), "argument", "Give it in_axes=None.")
         try:
+            batched = jax.vmap(lifted, in_axes, (out_axes, 0), *more, **options)
             results, verdict = batched(*args, **kwargs)
+            if is_eager():
+                jax.block_until_ready(results)  # A failed allocation reports only then.
         except (ValueError, RuntimeError) as error:
+            if not is_entered and isinstance(error, ValueError):
+                raise _misfit(error, in_axes, (args, kwargs)) from None
             reraise_explained(error, (args, kwargs))
         if verdict is None or not verdict.record.size:
             return results
@@ -47,6 +54,12 @@ def vmap(fun: F, in_axes: Any = 0, out_axes: Any = 0, *more: Any, **options: Any
         return jax.tree.map(functools.partial(_after, failed), results)
 
     return mapped  # type: ignore[return-value]
+
+
+def _misfit(error: ValueError, in_axes: Any, arguments: Any) -> ShapeError:
+    shapes = [getattr(x, "shape", ()) for x in jax.tree.leaves(arguments, is_array)]
+    reason = str(error).splitlines()[0].rstrip(":")
+    return ShapeError(f"in_axes={in_axes} does not fit the shapes {shapes}: {reason}.", "vmap")
 
 
 def _after(failed: jax.Array, x: Any) -> Any:

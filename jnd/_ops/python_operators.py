@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 
 from jnd._checks import require
-from jnd._core import ArrayLike, Operand, unwrap, wrap
+from jnd._core import ArrayLike, Axes, Operand, unwrap, wrap
 from jnd._dtypes import common_dtype, floating, is_float, is_weak, promote
 from jnd._errors import ArgumentError, DTypeError, ShapeError
 from jnd._operator import internal_operator
 from jnd._ops.arithmetic import Formula, compare, nonzero_divisor, operands, raised
+from jnd._ops.reductions import reduce
 from jnd._shapes import at_least_1d, broadcast_shape
 
 if TYPE_CHECKING:
@@ -116,6 +117,18 @@ def bitwise_or(lhs: Operand, rhs: Operand) -> NDArray:
 def bitwise_xor(lhs: Operand, rhs: Operand) -> NDArray:
     """Bitwise xor, which combines masks."""
     return _bitwise(jnp.bitwise_xor, lhs, rhs)
+
+
+@internal_operator("all")
+def all(data: ArrayLike, axis: Axes = None, keepdims: bool = False) -> NDArray:
+    """A mask of where every element along `axis` is nonzero."""
+    return reduce(jnp.all, unwrap(data), axis, keepdims)
+
+
+@internal_operator("any")
+def any(data: ArrayLike, axis: Axes = None, keepdims: bool = False) -> NDArray:
+    """A mask of where some element along `axis` is nonzero."""
+    return reduce(jnp.any, unwrap(data), axis, keepdims)
 
 
 @internal_operator("x @ y")

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import traceback
+from xml.etree import ElementTree
 
 import jax
 import numpy as np
@@ -37,12 +38,30 @@ def test_masks_combine_and_count():
     x = jnd.array([7, -6, 5])
     assert ((x > 0) & ~(x > 6)).tolist() == [False, False, True]
     assert ((x > 0) + (x > 6)).tolist() == [2, 0, 1]
+    assert (x > 6).any()
+    assert not (x > 6).all()
 
 
 def test_printing_follows_mxnet():
     assert repr(jnd.array([[1, 2], [3, 4]])) == "\n[[1. 2.]\n [3. 4.]]\n<NDArray 2x2 @cpu(0)>"
     long = np.arange(7 * 500, dtype="int32").reshape(7, 500)
     assert str(to_jnd(long)) == f"\n{long}\n<NDArray 7x500 @cpu(0)>"
+
+
+def test_a_notebook_shows_the_facts_and_the_pattern():
+    def shown(array):
+        return ElementTree.fromstring(array._repr_html_().replace("&middot;", ""))
+
+    x = jnd.array([[0, 1, 0], [0, 0, 0], [2, 0, 3]])
+    with np.printoptions(formatter={"float": lambda value: f"<i>{value}"}):
+        dense = shown(x)
+    assert [fact.text for fact in dense.iter("code")] == ["(3, 3)", "float32", "default", "cpu(0)"]
+    assert dense.find("pre").text.startswith("[[<i>0.0 <i>1.0")
+    for stype, cells in [("csr", ["01", "20", "22"]), ("row_sparse", ["00", "20"])]:
+        assert [r.get("y") + r.get("x") for r in shown(x.tostype(stype)).iter("rect")] == cells
+    wide = jnd.sparse.csr_matrix(([1], [2**40 - 1], [0, 0, 1]), shape=(2, 2**40))
+    assert [(r.get("y"), r.get("x")) for r in shown(wide).iter("rect")] == [("1", "39")]
+    assert list(shown(jnd.sparse.zeros("csr", (0, 4))).iter("rect")) == []
 
 
 def test_nothing_changes_an_array():
@@ -91,6 +110,8 @@ MISUSES = [
     (lambda x: jnd.array([[1], [2, 3]]), ValueError, "not a rectangular array"),
     (lambda x: jnd.array([2**24 + 1]), TypeError, 'dtype="int64"'),
     (lambda x: jnd.array([300], dtype="uint8"), TypeError, "does not fit uint8"),
+    (lambda x: jnd.vmap(jnd.add)(x, x[1:]), ValueError, r"the shapes \[\(3,\), \(2,\)\]"),
+    (lambda x: jnd.vmap(jnd.add, (0, None))(*[jnd.ones(2**20)] * 2), MemoryError, "4398046511104"),
     (lambda x: jnd.zeros((2**20, 2**20)), MemoryError, "4.0 TiB"),
     (lambda x: jnd.ones((2**20, 1)) + jnd.ones(2**20), MemoryError, "4.0 TiB"),
     (lambda x: jnd.jit(lambda v: v[:, None] * v)(jnd.ones(2**20)), MemoryError, "4.0 TiB"),
@@ -103,6 +124,16 @@ def test_misuse_is_explained(misuse, builtin, message):
     with pytest.raises(builtin, match=message) as caught:
         misuse(jnd.ones(3))
     assert isinstance(caught.value, jnd.Error)
+
+
+def test_working_space_counts_against_the_free_memory(monkeypatch):
+    x = jnd.ones((2, 1000, 1000))
+    monkeypatch.setattr(jnd._memory, "LARGE", 2**20)
+    monkeypatch.setattr(jnd._memory, "_memory", lambda free: 2**20)
+    with pytest.raises(
+        MemoryError, match=r"linalg\.det: the result, with its working space, needs"
+    ):
+        jnd.linalg.det(x)
 
 
 @pytest.mark.parametrize("run", [lambda f: f, jnd.jit], ids=["eager", "jit"])
