@@ -33,6 +33,9 @@ from jnd._files.checkpoints import load_frombuffer as load_frombuffer
 from jnd._files.checkpoints import save as save
 from jnd._grad import grad as grad
 from jnd._grad import value_and_grad as value_and_grad
+from jnd._interchange import from_dlpack as from_dlpack
+from jnd._interchange import from_numpy as from_numpy
+from jnd._interchange import to_dlpack_for_read as to_dlpack_for_read
 from jnd._jit import jit as jit
 from jnd._ndarray import NDArray as NDArray
 from jnd._vmap import vmap as vmap

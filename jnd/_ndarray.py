@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NoReturn, Self
 import jax
 import numpy as np
 
-from jnd import _printing, op
+from jnd import _interchange, _printing, op
 from jnd._context import Context, context_of, current_context
 from jnd._core import CLASSES, ArrayLike, BaseArray, Operand, Shape, StorageType, is_array
 from jnd._dtypes import DType, DTypeLike, as_dtype
@@ -206,7 +206,12 @@ class NDArray(BaseArray):
         args, kwargs = jax.tree.map(
             lambda x: np.asarray(x) if is_array(x) else x, (args, kwargs), is_leaf=is_array
         )
-        return function(*args, **kwargs)
+        # NumPy's own handler runs the function, and does not come back for arrays in a deque.
+        return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
+
+    __dlpack__ = _interchange.export
+    __dlpack_device__ = _interchange.export_device
+    to_dlpack_for_read = _interchange.to_dlpack_for_read
 
     def __copy__(self) -> NDArray:
         return self.copy()
