@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jnd
-from cases import all_cases, results_of, to_jnd
+from cases import all_cases, assert_matches, results_of, to_jnd
 from jnd._operator import REGISTRY
 from mutations import by_name, mutated, pick, poisoned, with_argument
 
@@ -70,6 +70,32 @@ def require_agreement(case, words):
 def test_eager_and_compiled_calls_agree(name):
     for case, words in mutations_of(name, 25):
         require_agreement(case, words)
+    jax.clear_caches()
+
+
+def require_sparse_twin(case, stype, chosen):
+    """With the `chosen` arrays stored as `stype`, a call gives the dense answer or an error."""
+
+    def stored(function):
+        return lambda *arrays: function(
+            *(x.tostype(stype) if i in chosen else x for i, x in enumerate(arrays))
+        )
+
+    words = f"{stype} storage for arrays {chosen}"
+    got = outcome(stored, case, words)
+    if not isinstance(got, jnd.Error):
+        want = outcome(lambda function: function, case, words)
+        assert_matches(got, tuple(x.asnumpy() for x in want))
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("name", REGISTRY)
+def test_sparse_storage_gives_the_dense_answer(name):
+    for case in cases_of(name)[:2]:
+        for stype, ranks in [("csr", [2]), ("row_sparse", range(1, 9))]:
+            storable = [i for i, x in enumerate(case.arrays) if x.ndim in ranks]
+            for chosen in {*((i,) for i in storable[:3]), tuple(storable)} - {()}:
+                require_sparse_twin(case, stype, chosen)
     jax.clear_caches()
 
 
