@@ -149,8 +149,9 @@ def _record(bad: jax.Array, values: jax.Array) -> jax.Array:
         return _search(bad, values)
     # XLA's CPU back end splits a reduction of one array into slow stages, but not one of two.
     flags, zero = bad.astype(np.int32), np.int32(0)
+    # Between devices, it can take the maximum of integers, but not their bitwise or.
     found, _ = lax.reduce(
-        (flags, flags), (zero, zero), lambda a, b: (a[0] | b[0], a[1] | b[1]), range(bad.ndim)
+        (flags, flags), (zero, zero), lambda a, b: tuple(map(lax.max, a, b)), range(bad.ndim)
     )
     record: jax.Array = lax.cond(found != 0, lambda: _search(bad, values), no_fault)
     return record

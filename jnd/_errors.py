@@ -9,7 +9,11 @@ from types import FrameType
 
 import jax
 
-_LIBRARY_FOLDERS = (f"{Path(__file__).parent}/", f"{Path(jax.__file__).parent}/")
+import jnd_sparse
+
+_LIBRARY_FOLDERS = tuple(
+    f"{Path(x).parent}/" for x in (__file__, jnd_sparse.__file__, jax.__file__)
+)
 _CONTEXTLIB = str(Path(sysconfig.get_path("stdlib"), "contextlib.py"))
 
 

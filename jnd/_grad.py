@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from jnd._errors import ArgumentError, DTypeError, ShapeError, StorageError
 from jnd._failures import reraise_explained
 from jnd._jax import is_eager
 from jnd._row_grad import value_and_row_grad
+from jnd_sparse import meshes
 
 
 def value_and_grad(
@@ -46,10 +48,11 @@ def value_and_grad(
         values = [_values(param, allow_int) for param in params]
         tables = [i for i, wanted in enumerate(stypes) if wanted == "row_sparse"]
         try:
-            if tables:
-                result, grads = value_and_row_grad(objective, values, tables, allow_int)
-            else:
-                grads, result = jax.grad(objective, has_aux=True, allow_int=allow_int)(values)
+            with meshes.entered(args, kwargs) if is_eager() else contextlib.nullcontext():
+                if tables:
+                    result, grads = value_and_row_grad(objective, values, tables, allow_int)
+                else:
+                    grads, result = jax.grad(objective, has_aux=True, allow_int=allow_int)(values)
             if is_eager():
                 # A check inside a compiled part of `fun` reports only when its result is read.
                 jax.block_until_ready((result, grads))

@@ -14,6 +14,7 @@ from jax import lax
 from jnd import _jax, _jaxpr
 from jnd._checks import Site, Verdict, agreed, check_p, no_fault
 from jnd._jaxpr import AnyJaxpr
+from jnd_sparse import meshes
 
 T = TypeVar("T")
 _Lifted = tuple[list[Any], jax.Array]
@@ -58,7 +59,9 @@ class _Lifter:
             return results
 
         results = _jaxpr.evaluate(jaxpr, args, rule)
-        return results, functools.reduce(_earlier, records) if records else no_fault()
+        if not records:
+            return results, no_fault()
+        return results, functools.reduce(_earlier, meshes.on_one_mesh(records))
 
     def _rule_for(self, eqn: _jax.JaxprEqn) -> Callable[[Any, list[Any]], _Lifted] | None:
         return {

@@ -18,6 +18,7 @@ from jnd._context import Context
 from jnd._core import Key, is_array, stype_of
 from jnd._errors import CallError, StorageFallbackWarning, caller
 from jnd._lift import lift_jaxpr
+from jnd_sparse import meshes
 
 SCOPE_PREFIX = "jnd."
 TRACED = object()
@@ -115,7 +116,8 @@ class Plan:
         self.large: dict[tuple[Any, ...], int] = {}
         self.is_traced = False  # Its first program was counted when the plan was made.
         self.staged = jax.jit(_named(self._trace, op.name), inline=True)
-        self.lifted: Any = jax.jit(_named(self._lift, op.name))
+        # An argument of which only the shape is used still says where the result belongs.
+        self.lifted: Any = jax.jit(_named(self._lift, op.name), keep_unused=True)
         self.run: Callable[..., Any] = self._run if self.compiled else self.apply
         for value in self.values.values():
             if isinstance(value, Context):
@@ -135,13 +137,18 @@ class Plan:
         with _running(self.op.name):
             if self.is_sparse:
                 if self.op.rule:
-                    call = self._bind(leaves)
-                    result = self.op.rule(*call.args, **call.kwargs)
+                    result = self._call(self.op.rule, leaves, self.op.rule_is_compiled)
                     if result is not NotImplemented:
                         return result
                 leaves = _densified(leaves)
+            return self._call(self.op.body, leaves, self.op.compiled)
+
+    def _call(self, function: Callable[..., Any], leaves: Any, compiled: bool) -> Any:
+        def run(*leaves: Any) -> Any:
             call = self._bind(leaves)
-            return self.op.body(*call.args, **call.kwargs)
+            return function(*call.args, **call.kwargs)
+
+        return meshes.automatically(run, *leaves) if compiled else run(*leaves)
 
     def _trace(self, *leaves: Any) -> Any:
         if self.is_traced:

@@ -23,16 +23,17 @@ from jnd._core import wrap
 from jnd._errors import StorageError
 from jnd._jaxpr import AnyJaxpr
 from jnd._plan import SCOPE_PREFIX
-from jnd_sparse import products, rows
+from jnd_sparse import meshes, products, rows
 from jnd_sparse.formats import RowTerms, index_dtype
 
 
 @dataclasses.dataclass(frozen=True)
 class _Table:
-    """A row-sparse parameter, as it flows through the jaxpr."""
+    """A row-sparse parameter as it flows through the jaxpr, and the caller's explicit mesh."""
 
     value: jax.Array
     number: int
+    mesh: Any
 
 
 @jax.tree_util.register_dataclass
@@ -65,9 +66,12 @@ def value_and_row_grad(
             raise StorageError("a 0-d parameter has no rows for a row_sparse gradient.", "grad")
     jaxpr, structure = _jaxpr.trace(objective, values)
     dense = {i: value for i, value in enumerate(values) if i not in tables}
+    mesh = meshes.explicit_mesh(values, jaxpr.consts)
 
     def run(dense: dict[int, Any], zeros: Any) -> _Run:
-        args = [dense[i] if i in dense else _Table(value, i) for i, value in enumerate(values)]
+        args = [
+            dense[i] if i in dense else _Table(value, i, mesh) for i, value in enumerate(values)
+        ]
         results, looked, places = _run(jaxpr, args, zeros)
         return _plain(results), looked, places
 
@@ -84,7 +88,8 @@ def value_and_row_grad(
     for i in tables:
         table = values[i]
         terms = _joined([_terms(at, head, table) for at, head in found if at.table == i], table)
-        grads[i] = wrap(rows.sum_terms(terms))._with_terms(terms)  # type: ignore[attr-defined]
+        summed = meshes.automatically(rows.sum_terms, terms)
+        grads[i] = wrap(summed)._with_terms(terms)  # type: ignore[attr-defined]
     return result, [grads[i] for i in range(len(values))]
 
 
@@ -122,7 +127,13 @@ def _plain(inputs: list[Any]) -> list[Any]:
 
 def _looked_up(eqn: _jax.JaxprEqn, inputs: list[Any], zeros: Any, place: _Lookup) -> _Run:
     (result,) = _jax.bind(eqn, _plain(inputs))
-    return [result if zeros is None else result + zeros], result, place
+    looked, mesh = result, next(x.mesh for x in inputs if isinstance(x, _Table))
+    if mesh:
+        # Operators work on a copy of the mesh with automatic axes, which must not leak out.
+        looked, place = meshes.moved_to(mesh, (result, place))
+        own = jax.typeof(result).sharding
+        zeros = zeros if zeros is None else meshes.moved_to(own.mesh, zeros, own.spec)
+    return [result if zeros is None else result + zeros], looked, place
 
 
 def _gather(eqn: _jax.JaxprEqn, inputs: list[Any], zeros: Any) -> _Run:
@@ -160,7 +171,7 @@ def _same_rows(eqn: _jax.JaxprEqn, inputs: list[Any], zeros: Any) -> _Run:
     reordered = eqn.primitive.name == "reshape" and eqn.params["dimensions"] is not None
     if reordered or result.size != table.value.size or result.shape[:1] != table.value.shape[:1]:
         _refuse(eqn)
-    return [_Table(result, table.number)], None, None
+    return [dataclasses.replace(table, value=result)], None, None
 
 
 def _call(eqn: _jax.JaxprEqn, inputs: list[Any], zeros: Any) -> _Run:
@@ -215,7 +226,8 @@ _RULES: dict[str, Callable[[_jax.JaxprEqn, list[Any], Any], _Run]] = {
     "slice": _slice,
     "dynamic_slice": _slice,
     products.matmul_p.name: _product,
-    **dict.fromkeys(("reshape", "broadcast_in_dim", "copy", "sharding_constraint"), _same_rows),
+    **dict.fromkeys(("reshape", "broadcast_in_dim", "copy"), _same_rows),
+    **dict.fromkeys(("sharding_constraint", "reshard"), _same_rows),
     **dict.fromkeys(_jaxpr.CALLS, _call),
     "remat2": _checkpoint,
     "scan": _scan,
@@ -248,7 +260,8 @@ def _joined(shares: list[RowTerms], table: jax.Array) -> RowTerms:
     if len(shares) == 1:
         return shares[0]
     no_ids = jnp.zeros(0, index_dtype(len(table)))
-    values = jnp.concatenate([table[:0], *(share.values for share in shares)])
+    no_values = jnp.zeros((0, *table.shape[1:]), table.dtype)
+    values = jnp.concatenate([no_values, *(share.values for share in shares)])
     if all(share.indptr is None for share in shares):
         ids = jnp.concatenate([no_ids, *(share.ids for share in shares)])
         return RowTerms(values, ids, None, None, table.shape)

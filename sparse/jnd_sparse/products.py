@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jnd_sparse import meshes, shards
 from jnd_sparse.cpu import dispatch
 from jnd_sparse.formats import CSR, entry_rows, sum_dtype
 from jnd_sparse.primitives import ad, batching, define_primitive, mlir, result_like, vary_alike
@@ -18,15 +19,20 @@ from jnd_sparse.primitives import ad, batching, define_primitive, mlir, result_l
 
 def matmul(a: CSR, b: jax.Array, *, transpose: bool = False) -> jax.Array:
     """`a @ b`, or `a.T @ b`, for a 2-D `b` of the same dtype."""
+    bind = partial(matmul_p.bind, shape=tuple(a.shape), transpose=transpose)
+    like = (a.shape[0], meshes.named_axes(a.data)[0]), (b.shape[-1], meshes.named_axes(b)[-1])
     operands = vary_alike(a.data, a.indices, a.indptr, b)
-    result: jax.Array = matmul_p.bind(*operands, shape=tuple(a.shape), transpose=transpose)
+    result: jax.Array = meshes.automatically(
+        bind, *operands, specs=lambda y: meshes.likely_spec(y.shape, like, meshes.mesh_of(a, b))
+    )
     return result
 
 
 def sampled_matmul(pattern: CSR, left: jax.Array, right: jax.Array) -> jax.Array:
     """The values of `left @ right.T` at the entries of `pattern`, and zeros for its padding."""
     operands = vary_alike(left, pattern.indices, pattern.indptr, right)
-    result: jax.Array = sampled_matmul_p.bind(*operands, shape=tuple(pattern.shape))
+    bind = partial(sampled_matmul_p.bind, shape=tuple(pattern.shape))
+    result: jax.Array = meshes.automatically(bind, *operands)
     return result
 
 
@@ -73,6 +79,10 @@ def _sampled_matmul(pattern: CSR, left: jax.Array, right: jax.Array) -> Any:
     return dispatch.call(".products:sampled_matmul", [out], structure, left, right)[0]
 
 
+_matmul_anywhere = shards.splitting(_matmul, shards.matmul)
+_sampled_anywhere = shards.splitting(_sampled_matmul, shards.sampled_matmul)
+
+
 def _require_fit(indices: Any, indptr: Any, shape: Any, *operands: tuple[Any, Any]) -> None:
     """Kernels trust static shapes, so each operand must have the shape that is paired with it."""
     expected = [(indices, (indices.size,)), (indptr, (shape[0] + 1,)), *operands]
@@ -98,12 +108,12 @@ def _sampled_type(left: Any, indices: Any, indptr: Any, right: Any, *, shape: An
 def _lower_matmul(
     data: Any, indices: Any, indptr: Any, b: Any, *, shape: Any, transpose: bool
 ) -> Any:
-    return _matmul(CSR(data, indices, indptr, shape), b, transpose=transpose)
+    return _matmul_anywhere(CSR(data, indices, indptr, shape), b, transpose=transpose)
 
 
 def _lower_sampled(left: Any, indices: Any, indptr: Any, right: Any, *, shape: Any) -> Any:
     unused = jnp.zeros(indices.shape, left.dtype)
-    return _sampled_matmul(CSR(unused, indices, indptr, shape), left, right)
+    return _sampled_anywhere(CSR(unused, indices, indptr, shape), left, right)
 
 
 def _transpose_matmul(

@@ -1,13 +1,15 @@
 """Optimizer steps on dense tables, from dense or row-sparse gradients."""
 
+import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jnd_sparse import products, rows
+from jnd_sparse import meshes, products, rows, shards
 from jnd_sparse.cpu import dispatch
 from jnd_sparse.formats import CSR, RowSparse, RowTerms, index_dtype, sum_dtype
 from jnd_sparse.rules import ADAGRAD, ADAM, FTRL, GROUP_ADAGRAD, MOMENTUM, SGD, Rule
@@ -32,18 +34,35 @@ def apply(
     hyper = {**rule.defaults, **hyper}
     packed = jnp.stack([jnp.asarray(hyper[name], dtype).reshape(()) for name in rule.hyper_names])
     if not isinstance(grad, RowSparse | RowTerms):
-        return _step(rule, packed, tables, grad)
-    matrix: CSR | None = None
-    if isinstance(grad, RowTerms):
-        values, (ids, count, matrix) = grad.values, rows.group(grad, dtype)
+        step = functools.partial(_step, rule)
     else:
-        values, ids, count = grad.data, grad.indices, grad.count
+        step = functools.partial(_lazy_step, rule)
+    specs = tuple(jax.typeof(table).sharding.spec for table in tables)
+    return meshes.automatically(step, packed, tables, grad, specs=lambda _: specs)
+
+
+def _lazy_step(rule: Rule, hyper: jax.Array, tables: Tables, grad: RowSparse | RowTerms) -> Tables:
+    flat = tuple(map(rows.as_matrix, tables))
+    if isinstance(grad, RowTerms):
+        ids, grad = grad.ids, replace(grad, values=rows.as_matrix(grad.values))
+    else:
+        ids, grad = grad.indices, replace(grad, data=rows.as_matrix(grad.data))
     if not (tables[0].size and ids.size):
         return tables
-    flat = tuple(map(rows.as_matrix, tables))
-    values = rows.as_matrix(values).astype(dtype)
-    new = _update_rows(flat, packed, ids, count, matrix, values, rule=rule)
+    new = _update_anywhere(flat, hyper, replace(grad, shape=flat[0].shape), rule=rule)
     return tuple(table.reshape(old.shape) for table, old in zip(new, tables, strict=True))
+
+
+def _update(tables: Tables, hyper: jax.Array, grad: RowSparse | RowTerms, *, rule: Rule) -> Tables:
+    matrix: CSR | None = None
+    if isinstance(grad, RowTerms):
+        values, (ids, count, matrix) = grad.values, rows.group(grad, hyper.dtype)
+    else:
+        values, ids, count = grad.data, grad.indices, grad.count
+    return _update_rows(tables, hyper, ids, count, matrix, values.astype(hyper.dtype), rule=rule)
+
+
+_update_anywhere = shards.splitting(_update, shards.update)
 
 
 def _require_fit(rule: Rule, tables: Tables, grad: Any, hyper: dict[str, Any]) -> None:

@@ -4,14 +4,14 @@ import ctypes
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
 from jax import lax
 
-from jnd_sparse.primitives import ad, batching, define_primitive, mlir
+from jnd_sparse import choice
+from jnd_sparse.primitives import Target
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -76,54 +76,9 @@ def call(
     return tuple(jax.tree.unflatten(tree, restored))
 
 
-@dataclass(frozen=True)
-class _Flat:
-    """A function of pytrees and static options, as a hashable function of arrays."""
-
-    function: Callable[..., Any]
-    tree: Any
-    options: tuple[tuple[str, Any], ...]
-
-    def structured(self, *leaves: Any) -> Any:
-        return self.function(*jax.tree.unflatten(self.tree, leaves), **dict(self.options))
-
-    def __call__(self, *leaves: Any) -> list[Any]:
-        return jax.tree.leaves(self.structured(*leaves))
-
-    def __repr__(self) -> str:
-        return self.function.__name__
-
-
-@functools.lru_cache(maxsize=1024)
-def _trace(portable: _Flat, avals: tuple[Any, ...]) -> tuple[list[Any], Any]:
-    jaxpr, shapes = jax.make_jaxpr(portable.structured, return_shape=True)(*avals)
-    return jaxpr.out_avals, jax.tree.structure(shapes)
-
-
-def _lower(ctx: Any, *args: Any, native: _Flat, portable: _Flat) -> Any:
+def _has_kernels(target: Target) -> bool:
     # An exported program may run in a process that has no kernels.
-    module = ctx.module_context
-    is_native = tuple(module.platforms) == ("cpu",) and not module.lowering_parameters.for_export
-    return mlir.lower_fun(native if is_native else portable)(ctx, *args)
-
-
-def _jvp(primals: Any, tangents: Any, *, native: _Flat, portable: _Flat) -> Any:
-    return jax.jvp(portable, tuple(primals), tuple(map(ad.instantiate_zeros, tangents)))
-
-
-def _batch(args: Any, axes: Any, *, native: _Flat, portable: _Flat) -> Any:
-    outputs = jax.vmap(portable, in_axes=tuple(axes))(*args)
-    return outputs, [0] * len(outputs)
-
-
-_choice_p = define_primitive(
-    "native_or_portable",
-    lambda *avals, native, portable: _trace(portable, avals)[0],
-    multiple_results=True,
-)
-mlir.register_lowering(_choice_p, _lower)
-ad.primitive_jvps[_choice_p] = _jvp
-batching.primitive_batchers[_choice_p] = _batch
+    return target.platforms == ("cpu",) and not target.is_exported
 
 
 def has_native_type(array: Any) -> bool:
@@ -145,16 +100,13 @@ def replaces(portable: F, when: Callable[..., bool] | None = None) -> Callable[[
     """
 
     def decorate(native: F) -> F:
+        either = choice.either(native, portable, _has_kernels)
+
         @functools.wraps(native)
         def choose(*args: Any, **options: Any) -> Any:
-            leaves, tree = jax.tree.flatten(args)
-            avals = tuple(map(jax.typeof, leaves))
-            if not all(map(has_native_type, avals)) or (when and not when(*args, **options)):
-                return portable(*args, **options)
-            static = tuple(sorted(options.items()))
-            twin = _Flat(portable, tree, static)
-            outputs = _choice_p.bind(*leaves, native=_Flat(native, tree, static), portable=twin)
-            return jax.tree.unflatten(_trace(twin, avals)[1], outputs)
+            avals = map(jax.typeof, jax.tree.leaves(args))
+            suits = all(map(has_native_type, avals)) and (not when or when(*args, **options))
+            return (either if suits else portable)(*args, **options)
 
         return cast(F, choose)
 
