@@ -20,11 +20,13 @@ from jnd._context import current_context as current_context
 from jnd._context import gpu as gpu
 from jnd._context import num_gpus as num_gpus
 from jnd._context import waitall as waitall
+from jnd._errors import AllocationError as AllocationError
 from jnd._errors import ArgumentError as ArgumentError
 from jnd._errors import BoundsError as BoundsError
 from jnd._errors import DTypeError as DTypeError
 from jnd._errors import Error as Error
 from jnd._errors import FormatError as FormatError
+from jnd._errors import MutationError as MutationError
 from jnd._errors import ShapeError as ShapeError
 from jnd._errors import StorageError as StorageError
 from jnd._errors import StorageFallbackWarning as StorageFallbackWarning

@@ -70,6 +70,14 @@ class StorageFallbackWarning(UserWarning):
     """An operator has no rule for its sparse inputs, and computes on dense copies."""
 
 
+# Tracebacks then show the names that users catch.
+for _public in (
+    *(Error, ShapeError, BoundsError, DTypeError, StorageError, FormatError, ArgumentError),
+    *(AllocationError, MutationError, StorageFallbackWarning),
+):
+    _public.__module__ = "jnd"
+
+
 def caller() -> tuple[FrameType, int]:
     """The nearest frame outside jnd and JAX, and its `stacklevel` for a warning."""
     frame, level = sys._getframe(1), 1
