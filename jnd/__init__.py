@@ -39,6 +39,7 @@ from jnd._interchange import from_dlpack as from_dlpack
 from jnd._interchange import from_numpy as from_numpy
 from jnd._interchange import to_dlpack_for_read as to_dlpack_for_read
 from jnd._jit import jit as jit
+from jnd._models.model import load_model as load_model
 from jnd._ndarray import NDArray as NDArray
 from jnd._vmap import vmap as vmap
 from jnd.op import *  # noqa: F403

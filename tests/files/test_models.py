@@ -1,0 +1,250 @@
+"""Exported models, written here in MXNet's layouts and checked against NumPy."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+import scipy.signal
+import scipy.special
+
+import jnd
+from cases import normal, uniform
+
+X = normal(3, 4)
+
+
+def node(op, name, *inputs, subgraphs=(), **attributes):
+    """An input is the name of a node or a variable, or a pair of a name and an output."""
+    return op, name, inputs, {key: str(value) for key, value in attributes.items()}, subgraphs
+
+
+def symbol(*nodes, heads=None, variables=(), field="attrs"):
+    listed = [{"op": "null", "name": name, "inputs": []} for name in variables]
+
+    def entry(source):
+        name, output = (source, 0) if isinstance(source, str) else source
+        if name not in (names := [item["name"] for item in listed]):
+            listed.append({"op": "null", "name": name, "inputs": []})
+        return [[*names, name].index(name), output] + ([] if field == "param" else [0])
+
+    for op, name, inputs, attributes, subgraphs in nodes:
+        item = {"op": op, "name": name, field: attributes, "inputs": list(map(entry, inputs))}
+        listed.append(item | ({"subgraphs": subgraphs} if subgraphs else {}))
+    version = {} if field == "param" else {"attrs": {"mxnet_version": ["int", 10901]}}
+    return {"nodes": listed, "heads": list(map(entry, heads or [nodes[-1][1]])), **version}
+
+
+@pytest.fixture
+def opened(tmp_path):
+    def load(document, params=None, **options):
+        text = document if isinstance(document, str) else json.dumps(document)
+        (tmp_path / "net-symbol.json").write_text(text)
+        jnd.save(tmp_path / "net-0007.params", params or {})
+        return jnd.load_model(tmp_path / "net", 7, **options)
+
+    return load
+
+
+def assert_close(found, want):
+    assert isinstance(found, tuple)
+    for a, b in zip(found, want, strict=True):
+        assert a.shape == np.shape(b)
+        np.testing.assert_allclose(a.asnumpy(), b, rtol=1e-4, atol=1e-5)
+
+
+IMAGES, LABELS = normal(4, 2, 5, 5), np.array([[0], [1], [1], [0]], "float32")
+WEIGHTS = {
+    "arg:conv_weight": normal(3, 2, 3, 3),
+    "arg:bn_gamma": uniform(3),
+    "arg:bn_beta": normal(3),
+    "aux:bn_moving_mean": normal(3, seed=1),
+    "aux:bn_moving_var": uniform(3, seed=1),
+    "arg:fc_weight": normal(2, 3),
+    "arg:fc_bias": normal(2),
+}
+
+
+def classifier(field="attrs"):
+    statistics = () if field == "param" else ("bn_moving_mean", "bn_moving_var")
+    options = {"kernel": "(3L, 3L)", "num_filter": 3, "no_bias": 1, "layout": None}
+    return symbol(
+        node("Convolution", "conv", "data", "conv_weight", **options, weight_lr_mult=2),
+        node("BatchNorm", "bn", "conv", "bn_gamma", "bn_beta", *statistics, fix_gamma="false"),
+        node("Activation", "relu", "bn", act_type="relu", __layout__="NCHW"),
+        node("Pooling", "pool", "relu", kernel="[1,1]", global_pool=True, pool_type="avg"),
+        node("FullyConnected", "fc", "pool", "fc_weight", "fc_bias", num_hidden=2),
+        node("Reshape", "flat", "softmax_label", shape="(-1,)"),
+        node("SoftmaxOutput", "softmax", "fc", "flat"),
+        field=field,
+    )
+
+
+def convolved():
+    kernels = WEIGHTS["arg:conv_weight"]
+    return np.array([[scipy.signal.correlate(x, k, "valid")[0] for k in kernels] for x in IMAGES])
+
+
+def features():
+    gamma, beta, mean, var = (w[:, None, None] for w in list(WEIGHTS.values())[1:5])
+    return ((convolved() - mean) / np.sqrt(var + 1e-3) * gamma + beta).clip(0).mean((2, 3))
+
+
+def probabilities():
+    return scipy.special.softmax(features() @ WEIGHTS["arg:fc_weight"].T + normal(2), 1)
+
+
+@pytest.mark.parametrize("field", ["attrs", "attr", "param"])
+def test_every_layout_runs_without_its_label(field, opened):
+    apply, params = opened(classifier(field), WEIGHTS)
+    assert (apply.inputs, apply.labels) == (("data",), ("softmax_label",))
+    assert set(params) == {name[4:] for name in WEIGHTS}
+    assert_close(apply(params, data=IMAGES), [probabilities()])
+
+
+def test_fine_tuning_under_jit_vmap_and_grad(opened):
+    apply, params = opened(classifier(), WEIGHTS)
+
+    def total(params, x, y):
+        return apply(params, data=x[None], softmax_label=y)[0].sum()
+
+    grads = jnd.jit(jnd.vmap(jnd.grad(total), (None, 0, 0)))(params, IMAGES, LABELS)
+    errors = probabilities() - np.eye(2)[LABELS[:, 0].astype(int)]
+    assert_close((grads["fc_weight"],), [errors[:, :, None] * features()[:, None]])
+    assert grads["conv_weight"].asnumpy().any()
+    assert not grads["bn_moving_var"].asnumpy().any()
+
+
+def test_training_gives_new_statistics(opened):
+    apply, params = opened(classifier(), WEIGHTS, outputs="bn_output")
+    assert "fc_weight" not in params
+    (y,), moved = apply.train(params, data=IMAGES)
+    np.testing.assert_allclose(y.asnumpy().mean((0, 2, 3)), WEIGHTS["arg:bn_beta"], atol=1e-5)
+    batch = {"bn_moving_mean": np.mean, "bn_moving_var": np.var}
+    want = [0.9 * WEIGHTS[f"aux:{k}"] + 0.1 * f(convolved(), (0, 2, 3)) for k, f in batch.items()]
+    assert_close(tuple(moved[name] for name in batch), want)
+
+
+def test_each_dropout_draws_its_own_mask(opened):
+    layers = [node("Dropout", name, "key", p=0.5) for name in "ab"]
+    apply, params = opened(symbol(*layers, heads="ab"))
+    ones = np.ones(64, "float32")
+    (a, b), _ = apply.train(params, jax.random.key(0), key=ones)
+    assert set(a.tolist()) == {0, 2}
+    assert a.tolist() != b.tolist()
+    assert_close(apply(params, key=ones), [ones, ones])
+
+
+def test_internal_operators(opened):
+    cases = [
+        (node("_rminus_scalar", "a", "x", scalar=1, is_int=True), 1 - X),
+        (node("_MulScalar", "b", "x", scalar="-2.5e-1"), X / -4),
+        (node("_greater_equal_scalar", "c", "x", scalar="-inf"), X * 0 + 1),
+        (node("_Maximum", "d", "a", "b", note="ignored"), np.maximum(1 - X, X / -4)),
+        (node("_rnn_param_concat", "e", "x", "a", dim=0, num_args=2), np.vstack([X, 1 - X])),
+        (node("_split_v2", "f", "x", indices=[0, 3], axis=1, sections=0), X[:, :3]),
+        (node("_contrib_div_sqrt_dim", "g", ("f", 1)), X[:, 3:]),
+        (node("argmax", "h", "x", axis=1), X.argmax(1)),
+        (node("_div_scalar", "i", "h", scalar=2), X.argmax(1) / 2),
+        (node("pick", "j", "x", "h"), X.max(1)),
+        (node("_full", "k", shape=2, value=1.5, ctx="gpu(3)"), [1.5, 1.5]),
+        (node("_arange", "m", start=1, stop=None, dtype="int32"), [0]),
+    ]
+    nodes, want = zip(*cases, strict=True)
+    apply, params = opened(symbol(*nodes, heads=[item[1] for item in nodes]))
+    assert_close(apply(params, x=X), want)
+
+
+def test_the_batch_size_of_a_first_state_is_inferred(opened):
+    document = symbol(
+        node("_zeros", "start", shape=(0, 2)),
+        node("FullyConnected", "h2h", "start", "weight", "bias", num_hidden=4),
+        node("elemwise_add", "cell", "h2h", "data"),
+        node("_zeros", "state", shape=(1, 0, 1)),
+        node("expand_dims", "steps", "cell", axis=0),
+        node("RNN", "rnn", "steps", "flat", "state", state_size=1, num_layers=1, mode="rnn_tanh"),
+    )
+    flat = normal(7)
+    apply, params = opened(document, {"weight": normal(4, 2), "bias": normal(4), "flat": flat})
+    want = np.tanh((X + normal(4)) @ flat[:4] + flat[5:].sum())
+    assert_close(apply(params, data=X), [want[None, :, None]])
+
+
+def test_control_flow(opened):
+    product = symbol(node("elemwise_sub", "out", "a", "b"), heads=["out", "out"])
+    double = symbol(node("_mul_scalar", "out", "a", scalar=2))
+    small = symbol(node("_lesser_scalar", "out", "a", scalar=5))
+    scan = {"in_data_locs": [1], "in_state_locs": [0], "remain_locs": [], "num_out_data": 1}
+    loop = {"func_input_locs": [0], "func_var_locs": [0], "num_out_data": 0, "max_iterations": 9}
+    one = {"num_args": 3, "num_outputs": 1, "cond_input_locs": [0]}
+    branches = {"then_input_locs": [0], "else_input_locs": [1]}
+    document = symbol(
+        node("_zeros", "start", shape=(0,)),
+        node("_foreach", "f", "x", "start", subgraphs=[product], num_args=3, num_outputs=2, **scan),
+        node("_while_loop", "w", "n", subgraphs=[small, double], **one, **loop),
+        node("_cond", "c", "w", "n", subgraphs=[small, double, double], **one, **branches),
+        heads=["f", ("f", 1), "w", "c"],
+    )
+    apply, params = opened(document)
+    assert_close(apply(params, x=X, n=[1.5]), [-X.cumsum(0), -X.sum(0), [6], [3]])
+
+
+def test_indices_are_checked_unless_the_graph_asks_for_clipping(opened):
+    apply, params = opened(symbol(node("take", "t", "x", "ids")))
+    with pytest.raises(jnd.BoundsError, match=r'is -1.*"mode": "clip"'):
+        apply(params, x=X, ids=[2, -1])
+    apply, params = opened(symbol(node("take", "t", "x", "ids", mode="clip")))
+    assert_close(apply(params, x=X, ids=[2, -1]), [X[[2, 0]]])
+
+
+def test_every_unsupported_operator_is_named_at_once(opened):
+    document = symbol(
+        node("relu", "a", "x"),
+        *(node("Custom", name, "a") for name in "bc"),
+        node("_cond", "d", "b", "c", subgraphs=[symbol(node("__class__", "e", "x"))]),
+        node("_contrib_quantize", "f", "d"),
+    )
+    with pytest.raises(jnd.FormatError, match=r"Custom \(2\), __class__ \(1\), _contrib_quantize"):
+        opened(document)
+    assert opened(document, outputs=["a"])[0].inputs == ("x",)
+
+
+@pytest.mark.parametrize(
+    ("document", "message"),
+    [
+        ('{"nodes": [', "not valid JSON.*line 1"),
+        ("[" * 10**5, "not valid JSON"),
+        ([], "must have a list 'nodes'"),
+        ({"nodes": [{"name": "a"}]}, "node 'a' must have a str 'op'"),
+        ({"nodes": [{"name": "a", "op": "relu", "inputs": [[0, 0]]}]}, "not an output of an earl"),
+        ({"nodes": [], "heads": [[-1, 0]]}, "heads refers to"),
+        (symbol(node("sum", "a", "x", axis="1+1")), "node 'a'.*axis must be"),
+        (symbol(node("clip", "a", "x", a_min="exit()", a_max=1)), "a_min must be a number"),
+        (symbol(node("sum", "a", "x", axes=1)), "no attribute 'axes'"),
+        (symbol(node("relu", "a", "x", "y")), "2 inputs"),
+        (symbol(node("Activation", "a", "x")), "missing.*act_type"),
+    ],
+    ids=lambda x: x[:20] if isinstance(x, str) else "",
+)
+def test_a_bad_symbol_is_refused_at_load_time(document, message, opened):
+    with pytest.raises(jnd.FormatError, match=f"^load_model: .*net-symbol.json.*{message}"):
+        opened(document)
+
+
+def test_parameters_of_another_model_are_refused(opened):
+    with pytest.raises(jnd.FormatError, match=r"does not belong.*lacks \['bn_beta'.*'0.weight'"):
+        opened(classifier(), {"0.weight": X})
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda f, p: f(p, image=IMAGES), jnd.ArgumentError, r"needs the inputs \['data'\]"),
+        (lambda f, p: f(p, IMAGES), jnd.ArgumentError, r"apply\(params, data=...\)"),
+        (lambda f, p: f({}, data=IMAGES), jnd.ArgumentError, r"lacks \['conv_weight'"),
+        (lambda f, p: f(p, data=IMAGES[:, :1]), jnd.ShapeError, "at node 'conv', Convolution"),
+    ],
+)
+def test_a_bad_call_is_explained(call, error, message, opened):
+    with pytest.raises(error, match=message):
+        call(*opened(classifier(), WEIGHTS))
