@@ -15,8 +15,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jnd._checks import require
-from jnd._core import ArrayLike, Operand, unwrap, wrap
-from jnd._dtypes import float_dtype, is_float, is_weak, promote
+from jnd._core import ArrayLike, Operand, unwrap, widest, wrap
+from jnd._dtypes import common_dtype, float_dtype, is_float, is_weak, promote, widened
 from jnd._errors import ArgumentError, ShapeError
 from jnd._operator import operator
 from jnd._shapes import broadcast_shape, require_arrays
@@ -34,12 +34,21 @@ def operands(lhs: Operand, rhs: Operand) -> list[jax.Array]:
     return [x, y]
 
 
+def calculated(formula: Formula, lhs: Operand, rhs: Operand) -> NDArray:
+    """`formula` on two operands. A number such as 1e5 is not first rounded to half precision."""
+    dtype = common_dtype(lhs, rhs)
+    if is_float(dtype) and dtype.itemsize < 4 and (is_weak(lhs) or is_weak(rhs)):
+        wide = (x if is_weak(x) else widened(unwrap(x)) for x in (lhs, rhs))
+        return wrap(formula(*operands(*wide)).astype(dtype))
+    return wrap(formula(*operands(lhs, rhs)))
+
+
 def compare(formula: Formula, lhs: Operand, rhs: Operand) -> jax.Array:
-    """A comparison as bool. An integer array meets a number unrounded and unwrapped."""
+    """A comparison as bool. An integer array is compared unrounded and unwrapped."""
     x, y = unwrap(lhs), unwrap(rhs)
     broadcast_shape(lhs=x.shape, rhs=y.shape)
     if any(not is_float(v.dtype) and not v.weak_type for v in (x, y)):
-        x, y = (v.astype(v.dtype) if v.weak_type else v for v in (x, y))
+        x, y = (v.astype(widest(float) if is_float(v.dtype) else v.dtype) for v in (x, y))
     return formula(x, y)
 
 
@@ -117,7 +126,7 @@ def _hypot(x: jax.Array, y: jax.Array) -> jax.Array:
 @operator
 def add(lhs: Operand, rhs: Operand) -> NDArray:
     """`lhs + rhs`."""
-    return wrap(jnp.add(*operands(lhs, rhs)))
+    return calculated(jnp.add, lhs, rhs)
 
 
 @operator
@@ -129,7 +138,7 @@ def broadcast_add(lhs: Operand, rhs: Operand) -> NDArray:
 @operator
 def subtract(lhs: Operand, rhs: Operand) -> NDArray:
     """`lhs - rhs`."""
-    return wrap(jnp.subtract(*operands(lhs, rhs)))
+    return calculated(jnp.subtract, lhs, rhs)
 
 
 @operator
@@ -141,7 +150,7 @@ def broadcast_sub(lhs: Operand, rhs: Operand) -> NDArray:
 @operator
 def multiply(lhs: Operand, rhs: Operand) -> NDArray:
     """`lhs * rhs`."""
-    return wrap(jnp.multiply(*operands(lhs, rhs)))
+    return calculated(jnp.multiply, lhs, rhs)
 
 
 @operator
@@ -153,7 +162,7 @@ def broadcast_mul(lhs: Operand, rhs: Operand) -> NDArray:
 @operator
 def divide(lhs: Operand, rhs: Operand) -> NDArray:
     """`lhs / rhs`. Unlike Python's operator, it cuts a quotient of integers toward zero."""
-    return wrap(_quotient(*operands(lhs, rhs)))
+    return calculated(_quotient, lhs, rhs)
 
 
 @operator

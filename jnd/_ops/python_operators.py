@@ -11,7 +11,7 @@ from jnd._core import ArrayLike, Axes, Operand, unwrap, wrap
 from jnd._dtypes import common_dtype, floating, is_float, is_weak, promote
 from jnd._errors import ArgumentError, DTypeError, ShapeError
 from jnd._operator import internal_operator
-from jnd._ops.arithmetic import Formula, compare, nonzero_divisor, operands, raised
+from jnd._ops.arithmetic import Formula, calculated, compare, nonzero_divisor, operands, raised
 from jnd._ops.reductions import reduce
 from jnd._shapes import at_least_1d, broadcast_shape
 
@@ -32,7 +32,7 @@ def _bitwise(formula: Formula, lhs: Operand, rhs: Operand) -> NDArray:
 @internal_operator("x / y")
 def true_divide(lhs: Operand, rhs: Operand) -> NDArray:
     """The quotient, as floats."""
-    return wrap(jnp.divide(*operands(*(x if is_weak(x) else floating(x) for x in (lhs, rhs)))))
+    return calculated(jnp.divide, *(x if is_weak(x) else floating(x) for x in (lhs, rhs)))
 
 
 @internal_operator("x // y")

@@ -13,6 +13,9 @@ def flags(formula):
 
 
 CASES = [
+    call(jnd.multiply, floats([2**-10], "float16"), 2.0**17).gives(floats([128], "float16")),
+    call(jnd.divide, floats([2**15], "float16"), 2**17).gives(floats([0.25], "float16")),
+    call(jnd.equal, ints([2**24 + 1]), floats([2**24])).gives(floats([0]), grad=False),
     call(jnd.power, ints([2, 1, -1, -1]), ints([-1, -4, -3, -2])).gives(ints([0, 1, -1, 1])),
     call(jnd.add, A, ROW).gives(np.add),
     call(jnd.add, 2, ints([1, 2], "uint8")).gives(ints([3, 4], "uint8")),
