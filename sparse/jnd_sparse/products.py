@@ -13,7 +13,7 @@ from jax import lax
 
 from jnd_sparse import meshes, shards
 from jnd_sparse.cpu import dispatch
-from jnd_sparse.formats import CSR, entry_rows, sum_dtype
+from jnd_sparse.formats import CSR, entry_rows, index_dtype, sum_dtype
 from jnd_sparse.primitives import ad, batching, define_primitive, mlir, result_like, vary_alike
 
 
@@ -69,7 +69,8 @@ def _suits_kernel(a: CSR, *dense: jax.Array, **_: Any) -> bool:
 def _matmul(a: CSR, b: jax.Array, *, transpose: bool = False) -> Any:
     out = jax.ShapeDtypeStruct((a.shape[transpose], b.shape[1]), b.dtype)
     kernel = ".products:transposed_matmul" if transpose else ".products:matmul"
-    return dispatch.call(kernel, [out], (a.data, a.indices, a.indptr), b)[0]
+    indptr = a.indptr.astype(jnp.promote_types(a.indptr.dtype, index_dtype(a.shape[0])))
+    return dispatch.call(kernel, [out], (a.data, a.indices, indptr), b)[0]
 
 
 @dispatch.replaces(portable_sampled_matmul, when=_suits_kernel)

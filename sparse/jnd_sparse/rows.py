@@ -74,17 +74,14 @@ def _group(
         array((entries,), index_dtype(sources)),
         array((entries,), dtype),
     )
-    scratch = (
-        array((2, 2 * entries), np.uint32),
-        array((0 if indptr is None else entries,), index_dtype(sources)),
-    )
-    (unique, starts, columns, data), count, *_ = dispatch.call(
-        ".grouping:group",
-        [out, array((), index_dtype(capacity)), *scratch],
+    terms = (
+        jnp.ones(entries, dtype) if weights is None else weights,
         ids,
         jnp.zeros(0, index_dtype(entries)) if indptr is None else indptr,
-        jnp.zeros(0, dtype) if weights is None else weights,
-        height,
+    )
+    results = out, array((), index_dtype(capacity))
+    (unique, starts, columns, data), count = dispatch.call(
+        ".grouping:group", results, terms, height
     )
     matrix = CSR(data, columns, starts[: capacity + 1], (capacity, sources))
     return Groups(unique[:capacity], count, matrix)

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from numpy import uint64 as unsigned  # Numba tests a signed index for wraparound.
 
+from jnd_sparse.cpu.blocks import pick_owned, room
 from jnd_sparse.cpu.lowlevel import jit
+from jnd_sparse.cpu.spans import move
 from jnd_sparse.cpu.splitting import entry_at, id_boundaries
 from jnd_sparse.cpu.threads import parallel, part_count, thread_count
 
@@ -50,67 +52,59 @@ def radix_sort(words: Any, spare: Any, shift: int, bits: int) -> Any:
 
 
 @jit
-def _group_part(part: int, terms: Any, bounds: Any, spans: Any, scratch: Any, out: Any) -> None:
-    ids, sources, weights = terms
+def _group_part(part: int, matrix: Any, bounds: Any, spans: Any, out: Any) -> None:
+    weights, ids, indptr = matrix
     rows, starts, sorted_sources, sorted_weights = out
-    low, span = bounds[part], bounds[part + 1] - bounds[part]
-    offset = size = 0
-    for entry in range(ids.size):
-        offset += unsigned(np.int64(ids[entry])) < unsigned(low)
-        size += unsigned(ids[entry] - low) < unsigned(span)
+    low, high = bounds[part], bounds[part + 1]
+    offset, size = _count_below(ids, low), _count_below(ids, high)
+    owned = (
+        room(size - offset, ids),
+        room(size - offset, sorted_sources),
+        room(size - offset, weights),
+    )
+    size = pick_owned(matrix, ((0, indptr.size - 1), (0, ids.size)), (low, high), owned)
 
-    shift = bit_length(ids.size)
-    words = scratch[0, offset : offset + size]
-    entry = taken = 0
-    while taken < size:
-        key = ids[unsigned(entry)] - low
-        words[unsigned(taken)] = key << shift | entry
-        taken += unsigned(key) < unsigned(span)
-        entry += 1
-    words = radix_sort(words, scratch[1, offset : offset + size], shift, bit_length(span - 1))
+    shift, words = bit_length(size), np.empty((2, size), np.int64)
+    for i in range(size):
+        words[0, i] = owned[0][i] - low << shift | i
+    order = radix_sort(words[0], words[1], shift, bit_length(high - low - 1))
 
     previous, count = -1, offset
     for i in range(size):
-        key, position = words[i] >> shift, unsigned(words[i] & (1 << shift) - 1)
+        key, position = order[i] >> shift, unsigned(order[i] & (1 << shift) - 1)
         rows[unsigned(count)], starts[unsigned(count)] = low + key, offset + i
         count += key != previous
         previous = key
-        sorted_sources[unsigned(offset + i)] = sources[position] if sources.size else position
-        sorted_weights[unsigned(offset + i)] = weights[position] if weights.size else 1
+        sorted_sources[unsigned(offset + i)] = owned[1][position]
+        sorted_weights[unsigned(offset + i)] = owned[2][position]
     spans[part, 0], spans[part, 1], spans[part, 2] = offset, count, offset + size
 
 
 @jit
-def group(
-    pool: int,
-    ids: Any,
-    indptr: Any,
-    weights: Any,
-    limit: int,
-    out: Any,
-    count: Any,
-    scratch: Any,
-    sources: Any,
-) -> None:
-    """An empty `indptr` or `weights` stands for none. `rows` and `starts` have room for all ids."""
+def _count_below(ids: Any, limit: int) -> int:
+    count = 0
+    for entry in range(ids.size if limit else 0):
+        count += unsigned(np.int64(ids[entry])) < unsigned(limit)
+    return count
+
+
+@jit
+def group(pool: int, matrix: Any, limit: int, out: Any, count: Any) -> None:
+    """`matrix` holds the weights, the ids and any `indptr`. `out` has room for all ids."""
+    weights, ids, indptr = matrix
     rows, starts = out[0], out[1]
     if indptr.size:
-        entries = 0
-        for row in range(indptr.size - 1):
-            stop = max(entry_at(indptr, row + 1, ids.size), entries)
-            sources[entries:stop].fill(row)
-            entries = stop
-        ids = ids[:entries]
+        ids = ids[: entry_at(indptr, indptr.size - 1, ids.size)]
     parts = min(part_count(pool, 4 * ids.size), thread_count(pool))
-    words = scratch.view(np.int64)
     bounds = id_boundaries(ids, limit, parts)
     spans = np.empty((parts, 3), np.int64)
-    parallel(pool, _group_part, parts, ((ids, sources, weights), bounds, spans, words, out))
+    parallel(pool, _group_part, parts, ((weights, ids, indptr), bounds, spans, out))
 
     total = spans[0, 1]
     for part in range(1, parts):
-        for i in range(spans[part, 0], spans[part, 1]):
-            rows[unsigned(total)], starts[unsigned(total)] = rows[unsigned(i)], starts[unsigned(i)]
-            total += 1
+        found = spans[part, 1] - spans[part, 0]
+        move(rows, total, rows, spans[part, 0], found)
+        move(starts, total, starts, spans[part, 0], found)
+        total += found
     starts[total:].fill(spans[parts - 1, 2])
     count[()] = total

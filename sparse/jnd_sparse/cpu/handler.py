@@ -22,6 +22,7 @@ from jnd_sparse.cpu.lowlevel import (
     pointer_at,
     poke,
 )
+from jnd_sparse.cpu.spans import use_huge_pages
 
 
 def _kind(spec: Any) -> Any:
@@ -67,6 +68,15 @@ def _unpack(context: Any, builder: Any, frame: Any, operands: Any, results: Any)
     return [read(kind, inputs) for kind in operands] + [read(kind, outputs) for kind in results]
 
 
+def _prepare(context: Any, builder: Any, kind: Any, result: Any) -> None:
+    """IR that asks for huge pages for each array in a result."""
+    if isinstance(kind, types.BaseTuple):
+        for item in zip(kind, cgutils.unpack_tuple(builder, result), strict=True):
+            _prepare(context, builder, *item)
+    else:
+        compile_call(context, builder, use_huge_pages, [kind], [result])
+
+
 @jit
 def _answer_query(frame: int) -> bool:
     """If XLA only asks which version of its API the handler speaks, tell it."""
@@ -99,6 +109,8 @@ def compile_handler(kernel: Function, operands: Any, results: Any) -> tuple[str,
 
         def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             values = [args[0], *_unpack(context, builder, args[0], operands, results)]
+            for kind, value in zip(results, values[1 + len(operands) :], strict=True):
+                _prepare(context, builder, kind, value)
             failed = compile_call(context, builder, kernel, [frame, *operands, *results], values)
             message = builder.ptrtoint(context.insert_const_string(builder.module, text), WORD)
             return builder.select(cgutils.is_true(builder, failed), message, WORD(0))

@@ -1,27 +1,19 @@
 """Kernels for products of a CSR matrix and a dense one. No operand is empty."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from jnd_sparse.cpu.blocks import BLOCK, block_of, each_row, pick_owned, room
 from jnd_sparse.cpu.lowlevel import jit
+from jnd_sparse.cpu.spans import loop, u
 from jnd_sparse.cpu.splitting import entry_at, id_boundaries, row_boundary
 from jnd_sparse.cpu.threads import parallel, part_count, share, thread_count
 from jnd_sparse.cpu.vectors import Array, Code, Strip, Value, Variable, staged
 
 # Starting a row costs about as much as this many entries.
 ROW_COST = 4
-PRIVATE_BYTES = 1 << 22
-
-
-def _rows(code: Code, indptr: Array, capacity: Value, first: Value, last: Value) -> Iterator[Any]:
-    """Loop over rows, with the start and stop of their entries, which stay inside the storage."""
-    start = Variable(code.minimum(indptr[first], capacity))
-    for row in code.range(first, last):
-        stop = code.maximum(code.minimum(indptr[row + 1], capacity), start.value)
-        yield row, start.value, stop
-        start.value = stop
+PRIVATE_BYTES = 1 << 20
 
 
 def _lookahead(strip: Strip) -> int:
@@ -30,14 +22,13 @@ def _lookahead(strip: Strip) -> int:
 
 
 @staged
-def multiply_rows(
-    code: Code, matrix: list[Array], b: Array, first: Value, last: Value, out: Array
+def _multiply_wide(
+    code: Code, matrix: list[Array], b: Array, rows: list[Value], out: Array
 ) -> None:
-    """Write rows `first` to `last` of `matrix @ b` to the top of `out`."""
     data, indices, indptr = matrix
     height, width = b.shape
     for strip in code.strips(b):
-        for row, start, stop in _rows(code, indptr, data.size, first, last):
+        for row, start, stop in each_row(code, indptr, rows, [code.word(0), data.size]):
             totals = [Variable(b.zeros(strip.lanes)) for _ in strip.starts]
             for entry in code.range(start, stop):
                 strip.prefetch(b, indices.peek(entry + _lookahead(strip)) * width)
@@ -45,26 +36,64 @@ def multiply_rows(
                 weight = data[entry]
                 for total, vector in zip(totals, vectors, strict=True):
                     total.value += weight * vector
-            strip.store(out, (row - first) * width, [total.value for total in totals])
+            strip.store(out, (row - rows[0]) * width, [total.value for total in totals])
 
 
 @staged
-def _scatter_rows(
-    code: Code, matrix: list[Array], b: Array, rows: list[Value], owned: list[Value], out: Array
+def _multiply_block(
+    code: Code, matrix: list[Array], b: Array, block: list[Any], terms: Array, out: Array
 ) -> None:
-    """Add the share of `matrix.T @ b` that comes from a range of `rows` and `owned` columns."""
+    """Add a block's share of `matrix @ b` to `out`, which starts at its first row.
+
+    With one column, a loop for each row would spend most of its time on mispredicted exits. So one
+    loop makes all terms, and most rows then sum theirs with no branch.
+    """
     data, indices, indptr = matrix
-    width, (low, high) = b.shape[1], owned
-    for strip in code.strips(b):
-        for row, start, stop in _rows(code, indptr, data.size, *rows):
-            vectors = strip.load(b, row * width)
-            for entry in code.range(start, stop):
-                ahead = indices.peek(entry + _lookahead(strip))
-                strip.prefetch(out, code.where(ahead - low < high - low, ahead, low) * width)
-                column, weight = indices[entry], data[entry]
-                with code.when(column - low < high - low):
-                    pairs = zip(strip.load(out, column * width), vectors, strict=True)
-                    strip.store(out, column * width, [old + weight * new for old, new in pairs])
+    rows, (low, high) = block
+    for entry in code.range(low, high):
+        terms[entry - low] = data[entry] * b.peek(indices[entry])
+    lanes = code.full_lanes(terms)
+    for row, start, stop in each_row(code, indptr, *block):
+
+        def some(at: Value, count: Value) -> Value:
+            return code.where(code.first_lanes(count, lanes), terms.load(at - low, lanes), 0)
+
+        length = stop - start
+        total = Variable(some(start, length))
+        total.value += some(start + lanes, code.maximum(length, lanes) - lanes)
+        for entry in code.range(start + 2 * lanes, stop, lanes):
+            total.value += some(entry, stop - entry)
+        out[row - rows[0]] += code.lane_sum(total.value)
+
+
+@loop
+def multiply_rows(matrix: Any, b: Any, first: int, last: int, terms: Any, out: Any) -> None:
+    """Write rows `first` to `last` of `matrix @ b` to the top of `out`. `terms` is a `room`."""
+    if b.shape[1] > 1:
+        _multiply_wide(matrix, b, (first, last), out)
+        return
+    data, _, indptr = matrix
+    for row in range(last - first):
+        out[u(row), 0] = 0
+    stop = entry_at(indptr, last, data.size)
+    for start in range(entry_at(indptr, first, data.size), stop, BLOCK):
+        block = block_of(indptr, first, last, start, min(start + BLOCK, stop))
+        _multiply_block(matrix, b, block, terms, out[block[0][0] - first :])
+
+
+@staged
+def _scatter(code: Code, terms: list[Array], count: Value, b: Array, out: Array) -> None:
+    ids, sources, weights = terms
+    width = b.shape[1]
+    for is_narrow in code.either(width <= 1):
+        for strip in [Strip(1, [code.word(0)])] if is_narrow else code.strips(b):
+            step = 1 if is_narrow else width
+            for i in code.range(0, count):
+                if not is_narrow:
+                    strip.prefetch(out, ids[i + _lookahead(strip)] * step)
+                at, weight = ids[i] * step, weights[i]
+                pairs = zip(strip.load(out, at), strip.load(b, sources[i] * step), strict=True)
+                strip.store(out, at, [old + weight * new for old, new in pairs])
 
 
 @staged
@@ -74,7 +103,7 @@ def _sample_rows(
     indices, indptr = pattern
     height, width = right.shape
     for lanes in code.lane_counts(right, width):
-        for row, start, stop in _rows(code, indptr, out.size, *rows):
+        for row, start, stop in each_row(code, indptr, rows, [code.word(0), out.size]):
             for entry in code.range(start, stop):
                 ahead = indices.peek(entry + 16) * width
                 column = code.minimum(indices[entry], height - 1)
@@ -110,7 +139,7 @@ def _row_range(indptr: Any, part: int, parts: int) -> tuple[int, int]:
 @jit
 def _matmul_part(part: int, parts: int, matrix: Any, b: Any, out: Any) -> None:
     first, last = _row_range(matrix[2], part, parts)
-    multiply_rows(matrix, b, first, last, out[first:last])
+    multiply_rows(matrix, b, first, last, room(BLOCK, b), out[first:last])
 
 
 @jit
@@ -121,11 +150,16 @@ def matmul(pool: int, matrix: Any, b: Any, out: Any) -> None:
 
 @jit
 def _transposed_part(part: int, matrix: Any, b: Any, bounds: Any, copies: Any, out: Any) -> None:
-    copy, block = divmod(part, bounds.size - 1)
+    data, indices, indptr = matrix
+    copy, owner = divmod(part, bounds.size - 1)
     target = copies[copy - 1] if copy else out
-    low, high = bounds[block], bounds[block + 1]
+    low, high = bounds[owner], bounds[owner + 1]
     target[low:high].fill(0)
-    _scatter_rows(matrix, b, _row_range(matrix[2], copy, len(copies) + 1), (low, high), target)
+    terms = room(BLOCK, indices), room(BLOCK, indptr), room(BLOCK, data)
+    first, stop = share(entry_at(indptr, len(b), data.size), copy, len(copies) + 1)
+    for start in range(first, stop, BLOCK):
+        block = block_of(indptr, 0, len(b), start, min(start + BLOCK, stop))
+        _scatter(terms, pick_owned(matrix, block, (low, high), terms), b, target)
 
 
 @jit
@@ -140,7 +174,10 @@ def _add_copies(part: int, parts: int, copies: Any, out: Any) -> None:
 
 @jit
 def transposed_matmul(pool: int, matrix: Any, b: Any, out: Any) -> None:
-    """Threads add into copies of a small result, or else own a block of its rows each."""
+    """Threads add into copies of a small result, or else own a block of its rows each.
+
+    The dtype of `indptr` must hold the number of rows too.
+    """
     data, indices, indptr = matrix
     height, width = out.shape
     entries = entry_at(indptr, len(b), data.size)

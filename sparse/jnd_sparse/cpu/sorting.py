@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 
 from jnd_sparse.cpu.lowlevel import intrinsic, jit
-from jnd_sparse.cpu.spans import clamp, loop, move, row_parts, row_share, span, u, use_huge_pages
+from jnd_sparse.cpu.spans import clamp, loop, move, row_parts, row_share, span, u
 from jnd_sparse.cpu.threads import parallel
 
 _RUN = 32  # entries that are sorted by insertion, before runs are merged
@@ -66,9 +66,6 @@ def _sort_part(part: int, parts: int, indices: Any, indptr: Any, pairs: Any, spa
 @jit
 def sort_rows(pool: int, indices: Any, indptr: Any, out: Any, order: Any, spare_keys: Any) -> None:
     keys, out_indptr, slots = out
-    use_huge_pages(keys)
-    use_huge_pages(order)
-    use_huge_pages(slots)
     parts = row_parts(pool, indptr)
     parallel(pool, _sort_part, parts, (parts, indices, indptr, (keys, order), (spare_keys, slots)))
     for entry in range(slots.size):
@@ -115,8 +112,6 @@ def _add_part(part: int, a: Any, b: Any, sign: int, out: Any, written: Any) -> N
 def add(pool: int, a: Any, b: Any, sign: int, out: Any) -> None:
     """The result has room for all entries of both."""
     data, indices, indptr = out
-    use_huge_pages(data)
-    use_huge_pages(indices)
     parts = row_parts(pool, a[2])
     written = np.empty((parts, 2), np.int64)
     parallel(pool, _add_part, parts, (a, b, sign, out, written))

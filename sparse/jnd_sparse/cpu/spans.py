@@ -106,9 +106,7 @@ def row_share(indptr: Any, part: int, parts: int) -> tuple[int, int]:
 @loop
 def lay_out(lengths: Any, out: Any, needed: Any) -> None:
     """Set up the matrix `out` for rows of these lengths, as far as they fit, and count them all."""
-    data, indices, indptr = out
-    use_huge_pages(data)
-    use_huge_pages(indices)
+    data, _, indptr = out
     indptr[0] = total = 0
     for row in range(lengths.size):
         total += lengths[row]

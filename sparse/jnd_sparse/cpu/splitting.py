@@ -32,6 +32,17 @@ def row_boundary(indptr: Any, rows: int, row_cost: int, part: int, parts: int) -
 
 
 @jit
+def row_holding(indptr: Any, entry: int, first: int, last: int) -> int:
+    """The row from `first` up to `last` that `entry` lies in."""
+    size = last - first
+    while size > 1:
+        half = size >> 1
+        first += half * (indptr[first + half] <= entry)
+        size -= half
+    return first
+
+
+@jit
 def id_boundaries(ids: Any, limit: int, parts: int) -> Any:
     """`parts + 1` rising values from 0 to `limit`, with about as many `ids` between each pair."""
     bounds = np.empty(parts + 1, np.int64)

@@ -167,7 +167,6 @@ def _unpack_part(part: int, parts: int, x: Any, dense: Any) -> None:
 
 @jit
 def csr_to_dense(pool: int, x: Any, dense: Any) -> None:
-    use_huge_pages(dense)
     parts = part_count(pool, dense.size // 4)
     parallel(pool, _unpack_part, parts, (parts, x, dense))
 
@@ -216,8 +215,6 @@ def transpose(pool: int, x: Any, out: Any) -> None:
     parts = min(min(part_count(pool, count), thread_count(pool)), 1 + count // width)
     cursors = np.empty((parts, width), indptr.dtype)
     use_huge_pages(cursors)
-    use_huge_pages(out[0])
-    use_huge_pages(out[1])
     parallel(pool, _count_columns_part, parts, (count, x[1], cursors))
     for column in range(width):
         for part in range(parts):

@@ -25,6 +25,10 @@ def _element(kind: Any) -> Any:
     return kind.element if isinstance(kind, ir.VectorType) else kind
 
 
+def _vector(element: Any, lanes: int) -> Any:
+    return element if lanes == 1 else ir.VectorType(element, lanes)
+
+
 def _suffix(kind: Any) -> str:
     lanes = f"v{kind.count}" if isinstance(kind, ir.VectorType) else ""
     return f"{lanes}{_element(kind).intrinsic_name}"
@@ -52,7 +56,7 @@ def _comparison(symbol: str) -> Callable[[Value, Any], Value]:
 
 @dataclass(eq=False)
 class Value:
-    """A float, a vector of floats, or a 64-bit integer.
+    """A float or a 64-bit integer, or a vector of either.
 
     Integers compare as unsigned, so one test against a size also catches a negative index.
     """
@@ -63,12 +67,17 @@ class Value:
     __add__ = __radd__ = _binary("fadd", "add")
     __mul__ = __rmul__ = _binary("fmul", "mul")
     __sub__, __rsub__ = _binary("fsub", "sub"), _binary("fsub", "sub", flip=True)
+    __and__ = _binary("", "and_")
     __truediv__ = __floordiv__ = _binary("fdiv", "udiv")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
 
     @property
     def is_float(self) -> bool:
         return not isinstance(_element(self.ir.type), ir.IntType)
+
+    @property
+    def lanes(self) -> int:
+        return getattr(self.ir.type, "count", 1)
 
     def __neg__(self) -> Value:
         return Value(self.code, self.code.builder.fneg(self.ir))
@@ -105,7 +114,7 @@ class Array:
         self.shape = [Value(code, n) for n in cgutils.unpack_tuple(code.builder, array.shape)]
 
     def _kind(self, lanes: int) -> Any:
-        return self.element if lanes == 1 else ir.VectorType(self.element, lanes)
+        return _vector(self.element, lanes)
 
     def _pointer(self, at: Value, lanes: int) -> Any:
         context, builder = self.code.context, self.code.builder
@@ -120,12 +129,34 @@ class Array:
 
     def load(self, at: Value, lanes: int = 1) -> Value:
         builder = self.code.builder
-        value = builder.load(self._pointer(at, lanes), align=self.itemsize)
-        return Value(self.code, builder.zext(value, WORD) if value.type == INT else value)
+        return self._widened(
+            builder.load(self._pointer(at, lanes), align=self.itemsize), builder.zext
+        )
 
-    def store(self, at: Value, value: Value) -> None:
-        lanes = getattr(value.ir.type, "count", 1)
-        self.code.builder.store(value.ir, self._pointer(at, lanes), align=self.itemsize)
+    def load_some(self, at: Value, wanted: Value) -> Value:
+        """Read just the lanes that are `wanted`, which include the first. Integers keep a sign."""
+        builder, kind = self.code.builder, self._kind(wanted.lanes)
+        pointer = builder.bitcast(self._pointer(at, 1), kind.as_pointer())
+        if wanted.lanes == 1:
+            return self._widened(builder.load(pointer), builder.sext)
+        arguments = pointer, INT(self.itemsize), wanted.ir, kind(None)
+        value = self.code.call(f"llvm.masked.load.{_suffix(kind)}.p0", kind, *arguments)
+        return self._widened(value.ir, builder.sext)
+
+    def store(self, at: Value, value: Value, kept: Value | None = None) -> None:
+        """With `kept`, those lanes are moved to the front, and the others hold anything."""
+        kind = self._kind(value.lanes)
+        bits = value.ir if value.is_float else self.code.builder.trunc(value.ir, kind)
+        if kept is not None and kept.lanes > 1:
+            name = f"llvm.experimental.vector.compress.{_suffix(kind)}"
+            bits = self.code.call(name, kind, bits, kept.ir, bits).ir
+        self.code.builder.store(bits, self._pointer(at, value.lanes), align=self.itemsize)
+
+    def _widened(self, bits: Any, extend: Any) -> Value:
+        value = Value(self.code, bits)
+        return (
+            value if value.is_float else Value(self.code, extend(bits, _vector(WORD, value.lanes)))
+        )
 
     def prefetch(self, at: Value) -> None:
         """Ask for a cache line. This is only a hint, so `at` may lie anywhere."""
@@ -156,8 +187,7 @@ class Strip:
     def prefetch(self, array: Array, row_start: Value) -> None:
         for start in self.starts[:: max(CACHE_LINE // (self.lanes * array.itemsize), 1)]:
             array.prefetch(row_start + start)
-        if self.lanes > 1:
-            array.prefetch(row_start + self.starts[-1] + (self.lanes - 1))
+        array.prefetch(row_start + self.starts[-1] + (self.lanes - 1))
 
 
 class Code:
@@ -201,6 +231,13 @@ class Code:
     def when(self, condition: Value) -> Any:
         return self.builder.if_then(condition.ir)
 
+    def either(self, condition: Value) -> Iterator[bool]:
+        """Branch both ways."""
+        with self.builder.if_else(condition.ir) as branches:
+            for branch, holds in zip(branches, (True, False), strict=True):
+                with branch:
+                    yield holds
+
     def where(self, condition: Value, yes: Any, no: Any) -> Value:
         return Value(self, self.builder.select(condition.ir, *self.match(yes, no)))
 
@@ -216,10 +253,34 @@ class Code:
     def to_float(self, number: Value, like: Array) -> Value:
         return Value(self, self.builder.sitofp(number.ir, like.element))
 
+    def counting(self, lanes: int) -> Value:
+        """The vector 0, 1, 2, ..."""
+        return Value(self, _vector(WORD, lanes)(list(map(WORD, range(lanes))) if lanes > 1 else 0))
+
+    def first_lanes(self, count: Value, lanes: int) -> Value:
+        """A mask of the first `count` lanes."""
+        count = Value(self, self.builder.trunc(self.minimum(count, lanes).ir, INT))
+        return Value(self, self.builder.trunc(self.counting(lanes).ir, _vector(INT, lanes))) < count
+
+    def count_true(self, mask: Value) -> Value:
+        bits = self.builder.bitcast(mask.ir, ir.IntType(mask.lanes))
+        return Value(self, self.builder.ctpop(self.builder.zext(bits, WORD)))
+
+    def lane_sum(self, vector: Value) -> Value:
+        if vector.lanes == 1:
+            return vector
+        kind = vector.ir.type
+        name = f"llvm.vector.reduce.fadd.{_suffix(kind)}"
+        return self.call(name, kind.element, kind.element(-0.0), vector.ir, fastmath=["reassoc"])
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether this CPU picks and packs the lanes of a vector in one instruction."""
+        return "+avx512vl" in self.context.codegen().magic_tuple()[2]
+
     def full_lanes(self, array: Array) -> int:
         """The lanes in a vector of which this CPU keeps `STRIP_VECTORS` in registers with ease."""
-        features = self.context.codegen().magic_tuple()[2]
-        return (64 if "+avx512f" in features else 32) // array.itemsize
+        return (64 if self.has_masks else 32) // array.itemsize
 
     def lane_counts(self, array: Array, width: Value) -> Iterator[int]:
         """Branch on the widest vector that fits in `width` columns. Width 0 takes no branch."""
@@ -245,31 +306,27 @@ class Code:
     def row_sum(self, width: Value, lanes: int, term: Callable[[Value], Value]) -> Value:
         """The sum over `width` columns of `term(column)`, which gives `lanes` of them at once."""
         last = term(width - lanes)
-        if lanes > 1:
-            repeated = Value(self, self.builder.trunc(((0 - width).ir), INT))
-            repeated = Value(self, self.builder.and_(repeated.ir, INT(lanes - 1)))
-            lane = Value(self, ir.VectorType(INT, lanes)(list(map(INT, range(lanes)))))
-            last = self.where(lane < repeated, 0, last)
-        total = Variable(last)
+        repeated = self.first_lanes((0 - width) & (lanes - 1), lanes)
+        total = Variable(self.where(repeated, 0, last))
         for column in self.range(0, width - lanes, lanes):
             total.value += term(column)
-        if lanes == 1:
-            return total.value
-        kind = last.ir.type
-        name = f"llvm.vector.reduce.fadd.{_suffix(kind)}"
-        return self.call(name, kind.element, kind.element(0), total.value.ir, fastmath=["reassoc"])
+        return self.lane_sum(total.value)
 
 
-def staged(function: Callable[..., None]) -> Function:
-    """Make `function(code, *args)` callable from kernels, with arrays, ints and tuples of them."""
+def staged(function: Callable[..., Value | None]) -> Function:
+    """Make `function(code, *args)` callable from kernels, with arrays, ints and tuples of them.
+
+    It may return an integer.
+    """
 
     def typer(typing: Any, *kinds: Any) -> Any:
         packed = types.StarArgTuple.from_types([types.unliteral(kind) for kind in kinds])
 
-        def write(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             code = Code(context, builder)
-            function(code, *code.wrap(packed, args[0]))
+            result = function(code, *code.wrap(packed, args[0]))
+            return WORD(0) if result is None else result.ir
 
-        return types.void(packed), write
+        return types.int64(packed), write
 
     return intrinsic(typer)
