@@ -53,6 +53,11 @@ def explain(error: Exception, arguments: Any = ()) -> Error | None:
         for fault in reversed(list(recent_faults)):
             if str(fault) in str(error):
                 return fault
+        if "donate" in str(error) and len(set(map(id, arrays))) < len(arrays):
+            return ArgumentError(
+                "a donated array appears twice among the arguments, but its memory can hold only "
+                "one result. Pass x.copy() for one of the two."
+            )
         if "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error):
             report = str(error).splitlines()[0].split(": ")[-1]
             return AllocationError(f"{report} {ROOM_ADVICE}")

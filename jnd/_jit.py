@@ -38,7 +38,7 @@ class Compiled(Generic[P, R]):
 
     def __init__(self, function: Callable[P, R], options: dict[str, Any]) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function = function
+        self._function, self._options = function, options
         self._jax = jax.jit(function, **options)
         keeping = {name: value for name, value in options.items() if name not in _DONATION}
         # Every program calls this one, so that the function is traced once.
@@ -70,6 +70,9 @@ class Compiled(Generic[P, R]):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self._function, self._options)
 
     def trace(self, *args: Any, **kwargs: Any) -> Any:
         """As `jax.jit(f).trace`. In what it gives, a check raises JAX's run-time error."""

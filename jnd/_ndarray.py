@@ -13,10 +13,10 @@ import numpy as np
 from jnd import _interchange, _printing, op
 from jnd._context import Context, context_of, current_context
 from jnd._core import CLASSES, ArrayLike, BaseArray, Operand, Shape, StorageType, is_array
-from jnd._dtypes import DType, DTypeLike, as_dtype
+from jnd._dtypes import DType, DTypeLike, as_dtype, is_float
 from jnd._errors import ArgumentError, DTypeError, MutationError, ShapeError
 from jnd._failures import named_errors, reraise_explained
-from jnd._host import concrete
+from jnd._host import concrete, known
 from jnd._jax import Tracer
 from jnd._ops import conversion, python_operators, subscripting
 from jnd._removed import removed
@@ -137,6 +137,15 @@ class NDArray(BaseArray):
         )
         return concrete(self._dense(), "the value of an array", advice)
 
+    def _require_no_gradient(self) -> None:
+        """`np.exp(x)` or `math.exp(x)` would otherwise drop the gradient without a word."""
+        value = self._dense()
+        if isinstance(value, Tracer) and is_float(value.dtype) and known(value) is not None:
+            raise ArgumentError(
+                "NumPy and Python's floats carry no gradient. Use jnd's operators, or say that "
+                "none is wanted with x.asnumpy(), x.asscalar() or x.detach()."
+            )
+
     def asnumpy(self) -> np.ndarray[Any, Any]:
         """A NumPy copy, which is the caller's to change."""
         return self._host().copy()
@@ -174,6 +183,7 @@ class NDArray(BaseArray):
         return bool(self.size and self.asscalar())
 
     def __float__(self) -> float:
+        self._require_no_gradient()
         return float(self.asscalar())
 
     def __int__(self) -> int:
@@ -199,6 +209,7 @@ class NDArray(BaseArray):
         return self._dense()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        self._require_no_gradient()
         return np.array(self._host(), dtype, copy=copy)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

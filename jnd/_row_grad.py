@@ -24,16 +24,26 @@ from jnd._errors import StorageError
 from jnd._jaxpr import AnyJaxpr
 from jnd._plan import SCOPE_PREFIX
 from jnd_sparse import meshes, products, rows
-from jnd_sparse.formats import RowTerms, index_dtype
+from jnd_sparse.entries import positions, take
+from jnd_sparse.formats import CSR, RowTerms, index_dtype
 
 
 @dataclasses.dataclass(frozen=True)
 class _Table:
-    """A row-sparse parameter as it flows through the jaxpr, and the caller's explicit mesh."""
+    """A row-sparse parameter as it flows through the jaxpr, and the caller's explicit mesh.
+
+    `casts` are the types that it has been converted to. They are applied to the rows looked up.
+    """
 
     value: jax.Array
     number: int
     mesh: Any
+    casts: tuple[Any, ...] = ()
+
+    def cast(self, x: jax.Array) -> jax.Array:
+        for dtype in self.casts:
+            x = x.astype(dtype)
+        return x
 
 
 @jax.tree_util.register_dataclass
@@ -73,7 +83,7 @@ def value_and_row_grad(
             dense[i] if i in dense else _Table(value, i, mesh) for i, value in enumerate(values)
         ]
         results, looked, places = _run(jaxpr, args, zeros)
-        return _plain(results), looked, places
+        return [x.cast(x.value) if isinstance(x, _Table) else x for x in results], looked, places
 
     def loss(dense: dict[int, Any], zeros: Any) -> tuple[jax.Array, Any]:
         results, _, places = run(dense, zeros)
@@ -111,12 +121,12 @@ def _run(jaxpr: AnyJaxpr, args: Sequence[Any], zeros: Any) -> _Run:
 
 
 def _refuse(eqn: _jax.JaxprEqn, *_: Any) -> _Run:
-    named = re.search(rf"{re.escape(SCOPE_PREFIX)}([^/]+)", _jax.current_scope())
+    named = re.search(rf"{re.escape(SCOPE_PREFIX)}([^/()]+)", _jax.current_scope())
     operator = named[1] if named else eqn.params.get("name", eqn.primitive.name)
     raise StorageError(
         f"{operator} uses a parameter whose gradient is row_sparse. Only Embedding, take, row "
-        "indexing and dot(csr, parameter) of one dtype may read it. Look its rows up first and "
-        'work on those, or give it stype="default".',
+        "indexing and dot(csr, parameter) may read it. Look its rows up first and work on those, "
+        'or give it stype="default".',
         "grad",
     )
 
@@ -127,13 +137,17 @@ def _plain(inputs: list[Any]) -> list[Any]:
 
 def _looked_up(eqn: _jax.JaxprEqn, inputs: list[Any], zeros: Any, place: _Lookup) -> _Run:
     (result,) = _jax.bind(eqn, _plain(inputs))
-    looked, mesh = result, next(x.mesh for x in inputs if isinstance(x, _Table))
-    if mesh:
+    return _with_zeros(next(x for x in inputs if isinstance(x, _Table)), result, zeros, place)
+
+
+def _with_zeros(table: _Table, result: jax.Array, zeros: Any, place: _Lookup) -> _Run:
+    looked = result
+    if mesh := table.mesh:
         # Operators work on a copy of the mesh with automatic axes, which must not leak out.
         looked, place = meshes.moved_to(mesh, (result, place))
         own = jax.typeof(result).sharding
         zeros = zeros if zeros is None else meshes.moved_to(own.mesh, zeros, own.spec)
-    return [result if zeros is None else result + zeros], looked, place
+    return [table.cast(result if zeros is None else result + zeros)], looked, place
 
 
 def _gather(eqn: _jax.JaxprEqn, inputs: list[Any], zeros: Any) -> _Run:
@@ -161,7 +175,19 @@ def _product(eqn: _jax.JaxprEqn, inputs: list[Any], zeros: Any) -> _Run:
     data, indices, indptr, table = inputs
     if eqn.params["transpose"] or isinstance(data, _Table):
         _refuse(eqn)
-    return _looked_up(eqn, inputs, zeros, _Lookup(indices, indptr, data, table.number))
+    if not table.casts:
+        return _looked_up(eqn, inputs, zeros, _Lookup(indices, indptr, data, table.number))
+    # The kernel takes one dtype, so each entry gets a converted copy of its row.
+    entries = positions(len(indices))
+    place = _Lookup(jnp.where(entries < indptr[-1], indices, -1), None, None, table.number)
+    (found,), *rest = _with_zeros(table, take(table.value, indices), zeros, place)
+    by_entry = CSR(data, entries, indptr, (len(indptr) - 1, len(entries)))
+    return [products.matmul(by_entry, found)], rest[0], rest[1]
+
+
+def _cast(eqn: _jax.JaxprEqn, inputs: list[Any], zeros: Any) -> _Run:
+    (table,) = inputs
+    return [dataclasses.replace(table, casts=(*table.casts, eqn.params["new_dtype"]))], None, None
 
 
 def _same_rows(eqn: _jax.JaxprEqn, inputs: list[Any], zeros: Any) -> _Run:
@@ -223,6 +249,7 @@ def _cond(eqn: _jax.JaxprEqn, inputs: list[Any], zeros: Any) -> _Run:
 
 _RULES: dict[str, Callable[[_jax.JaxprEqn, list[Any], Any], _Run]] = {
     "gather": _gather,
+    "convert_element_type": _cast,
     "slice": _slice,
     "dynamic_slice": _slice,
     products.matmul_p.name: _product,

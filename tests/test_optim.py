@@ -1,3 +1,5 @@
+import pickle
+
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -97,6 +99,11 @@ def test_half_precision_parameters_keep_float32_state():
 )
 def test_schedules(schedule, rates):
     np.testing.assert_allclose([schedule(jnp.array(i)) for i in range(4)], rates, 1e-6)
+
+
+def test_a_pickled_optimizer_takes_the_same_step():
+    w, optimizer = jnd.ones(2), pickle.loads(pickle.dumps(optim.adam(0.25)))
+    np.testing.assert_allclose(optimizer.update(w, w, optimizer.init(w))[0], 0.75, 1e-5)
 
 
 def test_a_new_rate_compiles_nothing(compiles):

@@ -133,7 +133,15 @@ def write_where(data: ArrayLike, how: Update, values: Operand, mask: ArrayLike) 
 
 
 def _get(x: jax.Array, key: tuple[Any, ...]) -> jax.Array:
+    is_one_row = 0 < len(key) <= x.ndim and getattr(key[0], "ndim", None) == 0
+    if is_one_row and all(map(_is_whole, key[1:], x.shape[1:])):
+        # Under vmap this is still a lookup of rows, which a row-sparse gradient can follow.
+        return jnp.take(x, key[0], axis=0, mode="clip")
     return x.at[key].get(**_IN_RANGE)
+
+
+def _is_whole(part: Any, size: int) -> bool:
+    return isinstance(part, slice) and part == slice(0, size, 1)
 
 
 def _fitted(x: jax.Array, how: Update, values: Operand, target: tuple[int, ...]) -> jax.Array:

@@ -27,6 +27,10 @@ class Rule:
     def hyper_names(self) -> tuple[str, ...]:
         return ("lr", *self.defaults)
 
+    def __reduce__(self) -> str:
+        """Rules are told apart by identity, so a copy is the constant of this module."""
+        return self.name.upper()
+
 
 def _clip(xp: Any, h: Any, grad: Any) -> Any:
     bound = xp.where(h.clip_gradient < 0, float("inf"), h.clip_gradient)

@@ -1,6 +1,7 @@
 """The array class: Python's operators, printing, immutability, devices and misuse."""
 
 import gc
+import math
 import operator
 import os
 import subprocess
@@ -110,6 +111,9 @@ MISUSES = [
     (lambda x: jnd.array([[1], [2, 3]]), ValueError, "not a rectangular array"),
     (lambda x: jnd.array([2**24 + 1]), TypeError, 'dtype="int64"'),
     (lambda x: jnd.array([300], dtype="uint8"), TypeError, "does not fit uint8"),
+    (lambda x: jnd.grad(lambda v: jnd.array(np.exp(v)).sum())(x), ValueError, "no gradient"),
+    (lambda x: jnd.grad(lambda v: v[0] * math.exp(v[1]))(x), ValueError, "no gradient"),
+    (lambda x: jnd.jit(jnd.add, donate_argnums=0)(x, x), ValueError, "appears twice"),
     (lambda x: jnd.vmap(jnd.add)(x, x[1:]), ValueError, r"the shapes \[\(3,\), \(2,\)\]"),
     (lambda x: jnd.vmap(jnd.add, (0, None))(*[jnd.ones(2**20)] * 2), MemoryError, "4398046511104"),
     (lambda x: jnd.zeros((2**20, 2**20)), MemoryError, "4.0 TiB"),
