@@ -12,6 +12,7 @@ from jnd import linalg as linalg
 from jnd import op as op
 from jnd import optim as optim
 from jnd import random as random
+from jnd import sharding as sharding
 from jnd import sparse as sparse
 from jnd._checks import unchecked as unchecked
 from jnd._context import Context as Context

@@ -42,6 +42,11 @@ def has_64_bits() -> bool:
     return bool(_jax.config.jax_enable_x64)
 
 
+def is_key(x: object) -> bool:
+    """Whether `x` is an array of JAX's random keys."""
+    return hasattr(x, "dtype") and bool(jnp.issubdtype(x.dtype, jax.dtypes.prng_key))
+
+
 def is_float(dtype: DType) -> bool:
     """Whether `dtype` is a floating-point type; `dtype.kind` would miss bfloat16."""
     return bool(jnp.issubdtype(dtype, jnp.floating))

@@ -14,6 +14,9 @@ from jax.core import Tracer as Tracer
 # Raising from compiled code: unlike `pure_callback`, this works with sharded inputs.
 from jax.experimental.buffer_callback import buffer_callback as buffer_callback
 
+# Comparing a few numbers between processes.
+from jax.experimental.multihost_utils import process_allgather as process_allgather
+
 # Walking a jaxpr, and defining the `check` primitive.
 from jax.extend import core, source_info_util
 from jax.extend.core import Jaxpr as Jaxpr

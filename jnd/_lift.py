@@ -86,7 +86,9 @@ class _Lifter:
         results, record = self.run(_jaxpr.inner(eqn), *inputs)
         for i, sharding in enumerate(eqn.params.get("out_shardings", ())):
             if isinstance(sharding, jax.sharding.NamedSharding):
-                results[i] = lax.with_sharding_constraint(results[i], sharding)
+                # Over explicit axes, a constraint only asserts.
+                place = jax.reshard if sharding.mesh.explicit_axes else lax.with_sharding_constraint
+                results[i] = place(results[i], sharding)
         return results, record
 
     def _scan(self, eqn: _jax.JaxprEqn, inputs: list[Any]) -> _Lifted:

@@ -10,6 +10,7 @@ import numpy as np
 
 from jnd import _jax
 from jnd._context import place_name
+from jnd._host import is_readable
 
 if TYPE_CHECKING:
     from jnd._ndarray import NDArray
@@ -28,7 +29,7 @@ def text(array: NDArray) -> str:
     if any(leaf.is_deleted() for leaf in leaves):
         return f"<{name} {size} donated>"
     footer = f"<{name} {size} @{place(leaves[0])}>"
-    if array.stype != "default" or not leaves[0].is_fully_addressable:
+    if array.stype != "default" or not is_readable(leaves[0]):
         return f"\n{footer}"
     return f"\n{values_text(array._value)}\n{footer}"
 

@@ -1,6 +1,10 @@
+import os
+
 import jax
 import pytest
 
+# On a GPU, the processes that tests start need memory too.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_num_cpu_devices", 4)
 
@@ -17,6 +21,17 @@ def compiles():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield seen
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def on_cpu(monkeypatch):
+    """Run on the four CPU devices, in every thread and child process, even beside a GPU."""
+    before = jax.config.jax_default_device
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    if jax.default_backend() != "cpu":
+        jax.config.update("jax_default_device", "cpu")
+    yield
+    jax.config.update("jax_default_device", before)
 
 
 def pytest_addoption(parser):

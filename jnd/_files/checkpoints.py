@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from jnd._core import ArrayLike, BaseArray, is_array, stype_of, wrap
+from jnd._dtypes import is_key
 from jnd._errors import ArgumentError, DTypeError, ShapeError, StorageError
 from jnd._failures import named_errors
 from jnd._files.binary_reader import Reader
@@ -108,7 +109,7 @@ def _collected(arrays: list[Any], names: list[str]) -> Any:
 
 
 def _storable(array: Any, name: str, advice: str) -> Any:
-    if not isinstance(array, _ARRAYS) or _is_key(array) or np.ma.is_masked(array):
+    if not isinstance(array, _ARRAYS) or is_key(array) or np.ma.is_masked(array):
         raise ArgumentError(f"{name} is a {type(array).__name__}, not a plain array. {advice}")
     held: Any = array
     checked_shape(held.shape, name)
@@ -123,14 +124,10 @@ def _named_leaves(tree: Any) -> tuple[dict[str, Any], Any]:
     return {name: leaf for name, (_, leaf) in zip(names, leaves, strict=True)}, structure
 
 
-def _is_key(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _plain(leaf: Any) -> Any:
     if isinstance(leaf, int | float):
         return np.asarray(leaf)
-    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+    return jax.random.key_data(leaf) if is_key(leaf) else leaf
 
 
 def _restored(saved: Any, model: Any, name: str) -> Any:
@@ -140,7 +137,7 @@ def _restored(saved: Any, model: Any, name: str) -> Any:
         return saved.item()
     if not hasattr(model, "dtype"):
         raise ArgumentError(f"like has a {type(model).__name__} for {name}, and not an array.")
-    wanted = jax.eval_shape(jax.random.key_data, model) if _is_key(model) else model
+    wanted = jax.eval_shape(jax.random.key_data, model) if is_key(model) else model
     _require_match(stype_of(saved), stype_of(wanted), StorageError, name, "storage type")
     if (saved.shape, wanted.shape) == ((1,), ()):
         saved = saved.reshape(())
@@ -152,7 +149,7 @@ def _restored(saved: Any, model: Any, name: str) -> Any:
     place = held.sharding if getattr(held, "committed", True) else None
     if is_array(saved):
         return jax.device_put(saved, place)
-    if _is_key(model):
+    if is_key(model):
         return jax.device_put(jax.random.wrap_key_data(saved, dtype=model.dtype), place)
     # A weakly typed number must go on adopting the dtype of what it meets.
     value = jax.lax.full_like(held, saved) if held.weak_type and not held.shape else saved

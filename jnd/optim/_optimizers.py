@@ -66,10 +66,15 @@ class Optimizer:
         dtype = jnp.promote_types(x.dtype, FLOAT32)
         shape = (*x.shape[:1], 1) if self.rule is updates.GROUP_ADAGRAD else x.shape
         if not is_eager():
-            return wrap(jnp.zeros(shape, dtype))
+            # Unlike a constant, zeros that depend on a table are split over devices as it is.
+            never = x < x
+            never = never if shape == x.shape else never.any(tuple(range(1, x.ndim)))[..., None]
+            return wrap(never.astype(dtype))
         require_bytes(math.prod(shape) * dtype.itemsize, "the state", now=True)
-        zeros = jnp.zeros(shape, dtype, device=x.sharding if x.committed else None)
-        return wrap(zeros.block_until_ready())
+        place = x.sharding if x.committed else None
+        if shape != x.shape and isinstance(place, jax.NamedSharding):
+            place = place.update(spec=place.spec[:1])
+        return wrap(jnp.zeros(shape, dtype, device=place).block_until_ready())
 
     def _update(self, params: Any, grads: Any, state: State) -> tuple[Any, State]:
         if not isinstance(state, dict) or set(state) != {"step", *self.slots}:

@@ -108,6 +108,8 @@ class BaseSparseNDArray(NDArray):
     def _beside(self, values: Vector) -> NDArray:
         held = known(self._value.data)
         place = held.sharding if held is not None and held.committed else None
+        if isinstance(place, jax.NamedSharding):
+            place = place.update(spec=jax.P())  # The entries need not divide as the capacity does.
         return wrap(jax.device_put(values, place))
 
     def with_capacity(self, capacity: int) -> Self:

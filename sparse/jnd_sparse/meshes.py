@@ -29,10 +29,15 @@ def explicit_mesh(*trees: Any) -> Any:
     return mesh if mesh and mesh.explicit_axes else None
 
 
+def split_axes(spec: Any, rank: int) -> list[Axes]:
+    """The mesh axes that `spec` gives each of the first `rank` dimensions."""
+    parts = [*spec, *[None] * rank][:rank]
+    return [(part,) if isinstance(part, str) else tuple(part or ()) for part in parts]
+
+
 def named_axes(x: jax.Array) -> list[Axes]:
     """For each dimension of `x`, the explicit mesh axes that it is split over."""
-    parts = [*jax.typeof(x).sharding.spec, *[None] * x.ndim][: x.ndim]
-    return [(part,) if isinstance(part, str) else tuple(part or ()) for part in parts]
+    return split_axes(jax.typeof(x).sharding.spec, x.ndim)
 
 
 def moved_to(mesh: Any, tree: T, specs: Any = None) -> T:
@@ -86,7 +91,7 @@ def automatically(
     try:
         with jax.sharding.use_abstract_mesh(mesh):
             inferred = jax.make_jaxpr(lambda: function(*args))().out_avals
-        found = jax.tree.structure(results).unflatten(x.sharding.spec for x in inferred)
+        found = jax.tree.unflatten(jax.tree.structure(results), (x.sharding.spec for x in inferred))
     except Exception:  # JAX has no public class for these refusals, and any other came up above.
         like = [pair for x in _arrays(args) for pair in zip(x.shape, named_axes(x), strict=True)]
         found = jax.tree.map(lambda x: likely_spec(jnp.shape(x), like, mesh), results)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jnd_sparse import meshes, shards
+from jnd_sparse import gpu, meshes, shards
 from jnd_sparse.cpu import dispatch
 from jnd_sparse.formats import CSR, entry_rows, index_dtype, sum_dtype
 from jnd_sparse.primitives import ad, batching, define_primitive, mlir, result_like, vary_alike
@@ -80,8 +80,10 @@ def _sampled_matmul(pattern: CSR, left: jax.Array, right: jax.Array) -> Any:
     return dispatch.call(".products:sampled_matmul", [out], structure, left, right)[0]
 
 
-_matmul_anywhere = shards.splitting(_matmul, shards.matmul)
-_sampled_anywhere = shards.splitting(_sampled_matmul, shards.sampled_matmul)
+_matmul_anywhere = shards.splitting(gpu.preferring(gpu.matmul, _matmul), shards.matmul)
+_sampled_anywhere = shards.splitting(
+    gpu.preferring(gpu.sampled_matmul, _sampled_matmul), shards.sampled_matmul
+)
 
 
 def _require_fit(indices: Any, indptr: Any, shape: Any, *operands: tuple[Any, Any]) -> None:

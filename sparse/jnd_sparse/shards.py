@@ -40,7 +40,7 @@ def splitting(whole: F, rule: Callable[..., Any]) -> F:
     return cast(F, choose)
 
 
-def _split_axes(x: Any, dimension: int, mesh: Any) -> Axes:
+def _found_axes(x: Any, dimension: int, mesh: Any) -> Axes:
     """The mesh axes that the compiler has split a dimension of `x` over, outermost first."""
     blocks = x.sharding.devices_indices_map((mesh.size,) * x.ndim)
     starts = np.vectorize(lambda device: blocks[device][dimension].start or 0)(mesh.devices)
@@ -72,7 +72,7 @@ def _partitioned(
         for letter in splittable:
             x, at = next((x, letters.index(letter)) for x, letters in arrays if letter in letters)
             taken = sum(layout.values(), ())
-            axes = tuple(axis for axis in _split_axes(x, at, mesh) if axis not in taken)
+            axes = tuple(axis for axis in _found_axes(x, at, mesh) if axis not in taken)
             layout[letter] = () if x.shape[at] % meshes.count(mesh, axes) else axes
 
         def shardings(side: Sequence[str]) -> tuple[Any, ...]:
@@ -162,7 +162,7 @@ def update(
     parts, structure = jax.tree.flatten(grad)
 
     def local(layout: Layout, hyper: Any, *blocks: Any) -> Any:
-        own, terms = blocks[: len(tables)], structure.unflatten(blocks[len(tables) :])
+        own, terms = blocks[: len(tables)], jax.tree.unflatten(structure, blocks[len(tables) :])
         ids = _own(terms.ids, layout["n"], len(own[0]))
         return whole(own, hyper, replace(terms, ids=ids, shape=own[0].shape), rule=rule)
 

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jnd_sparse import meshes, products, rows, shards
+from jnd_sparse import gpu, meshes, products, rows, shards
 from jnd_sparse.cpu import dispatch
 from jnd_sparse.formats import CSR, RowSparse, RowTerms, index_dtype, sum_dtype
 from jnd_sparse.rules import ADAGRAD, ADAM, FTRL, GROUP_ADAGRAD, MOMENTUM, SGD, Rule
@@ -59,10 +59,9 @@ def _update(tables: Tables, hyper: jax.Array, grad: RowSparse | RowTerms, *, rul
         values, (ids, count, matrix) = grad.values, rows.group(grad, hyper.dtype)
     else:
         values, ids, count = grad.data, grad.indices, grad.count
-    return _update_rows(tables, hyper, ids, count, matrix, values.astype(hyper.dtype), rule=rule)
-
-
-_update_anywhere = shards.splitting(_update, shards.update)
+    return _update_rows_here(
+        tables, hyper, ids, count, matrix, values.astype(hyper.dtype), rule=rule
+    )
 
 
 def _require_fit(rule: Rule, tables: Tables, grad: Any, hyper: dict[str, Any]) -> None:
@@ -133,3 +132,12 @@ def _update_rows(
     in_place = {i: i for i in range(len(tables))}
     new: Tables = dispatch.call(f".updates:{rule.name}", results, *operands, aliases=in_place)[0]
     return new
+
+
+def gpu_update_rows(tables: Tables, hyper: jax.Array, *gradient: Any, rule: Rule) -> Tables:
+    """`portable_update_rows`, in the form for a GPU."""
+    return gpu.update_rows(functools.partial(_step, rule, hyper), tables, *gradient)
+
+
+_update_rows_here = gpu.preferring(gpu_update_rows, _update_rows)
+_update_anywhere = shards.splitting(_update, shards.update)

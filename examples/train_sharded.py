@@ -1,0 +1,116 @@
+"""Train a click model whose table is split by rows over the devices of several processes.
+
+By default it starts two processes on this machine, each with two CPU devices. On a cluster, run it
+once on each host with --coordinator, --processes and --process-id. The clicks are synthetic.
+"""
+
+import argparse
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+
+import jnd
+
+FIELDS = 8
+BATCH_SIZE = 1024
+BATCHES = 16
+optimizer = jnd.optim.adam(lr=0.05)
+
+
+def clicks(features):
+    """The same samples in every process: ids that follow Zipf's law, and labels that they decide."""
+    rng = np.random.default_rng(0)
+    shape = BATCHES * BATCH_SIZE, FIELDS
+    ids = (features ** rng.random(shape)).astype(np.int64) * 2654435761 % features
+    indptr = FIELDS * np.arange(len(ids) + 1)
+    x = jnd.sparse.csr_matrix(
+        (np.ones(ids.size, "float32"), ids.ravel(), indptr), (len(ids), features)
+    )
+    return x, jnd.array(np.sin(ids).sum(axis=1) > 0)
+
+
+def loss(params, x, y):
+    z = (jnd.sparse.dot(x, params["w"]) + params["b"]).reshape(-1)
+    return (jnd.Activation(z, act_type="softrelu") - y * z).mean()
+
+
+@jnd.jit(donate_argnums=(0, 1))
+def step(params, state, x, y):
+    """Nothing here knows about devices."""
+    value, grads = jnd.value_and_grad(loss, stype={"w": "row_sparse", "b": "default"})(params, x, y)
+    return *optimizer.update(params, grads, state), value
+
+
+def train(options):
+    def say(text):
+        if jax.process_index() == 0:
+            print(text, flush=True)
+
+    x, y = clicks(options.features)
+    params = {"w": jnd.sharding.create(lambda: jnd.zeros((options.features, 1))), "b": jnd.zeros(1)}
+    state = optimizer.init(params)
+    say(f"{jax.process_count()} processes, {jax.device_count()} devices, {len(y):,} synthetic rows")
+    say(f"each device holds {options.features // jax.device_count():,} rows of the table")
+    if options.resume:
+        params, state = jnd.sharding.restore(options.resume, like=(params, state))
+    for epoch in range(options.epochs):
+        values, key = [], jax.random.key(epoch)  # All processes must shuffle alike.
+        for batch in jnd.io.batches(x, y, batch_size=BATCH_SIZE, shuffle=True, key=key):
+            params, state, value = step(params, state, *jnd.sharding.split_batch(batch))
+            values.append(value.item())
+        say(f"step {int(state['step'])}: loss {np.mean(values):.4f}")
+    if options.save:
+        jnd.sharding.save(options.save, (params, state))
+
+
+def launch(processes):
+    """Run this script as several processes that talk over loopback. If one fails, stop the rest."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    command = [sys.executable, *sys.argv, "--coordinator", address, "--process-id"]
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    children = [subprocess.Popen([*command, str(i)], env=environment) for i in range(processes)]
+    try:
+        while None in (codes := [child.poll() for child in children]) and not any(codes):
+            time.sleep(0.05)
+    finally:
+        for child in children:
+            child.kill()
+    return int(any(codes))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--features", type=int, default=2**20, help="rows of the table")
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--save", metavar="FOLDER", help="write a checkpoint, with Orbax")
+    parser.add_argument("--resume", metavar="FOLDER", help="start from a checkpoint")
+    parser.add_argument("--processes", type=int, default=2)
+    parser.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+    parser.add_argument("--process-id", type=int, default=0)
+    options = parser.parse_args()
+    if min(options.features, options.processes) < 1:
+        parser.error("--features and --processes must be at least 1")
+    if options.coordinator is None:
+        sys.exit(launch(options.processes))
+
+    jax.distributed.initialize(
+        options.coordinator,
+        options.processes,
+        options.process_id,
+        coordinator_bind_address=options.coordinator,
+        cluster_detection_method="deactivate",
+    )
+    try:
+        train(options)
+    except (OSError, ImportError, jnd.Error) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()
