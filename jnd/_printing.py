@@ -70,8 +70,7 @@ def _pattern(array: Any) -> np.ndarray[Any, Any]:
         width, rows, columns = 1, indices, np.zeros_like(indices)
     sizes = [max(size, 1) for size in (height, width)]
     cells = [min(size, _MOST_CELLS) for size in sizes]
-    counts, *_ = np.histogram2d(rows, columns, cells, [(0, size) for size in sizes])
-    return counts
+    return np.asarray(np.histogram2d(rows, columns, cells, [(0, size) for size in sizes])[0])
 
 
 def _picture(counts: np.ndarray[Any, Any]) -> str:

@@ -11,7 +11,7 @@ import functools
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -112,7 +112,9 @@ def _run(jaxpr: AnyJaxpr, args: Sequence[Any], zeros: Any) -> _Run:
         if not any(isinstance(x, _Table) for x in inputs):
             return _jax.bind(eqn, inputs)
         own_zeros = None if zeros is None else zeros[len(looked)]
-        results, gave, where = _RULES.get(eqn.primitive.name, _refuse)(eqn, inputs, own_zeros)
+        if eqn.primitive.name not in _RULES:
+            _refuse(eqn)
+        results, gave, where = _RULES[eqn.primitive.name](eqn, inputs, own_zeros)
         looked.append(gave)
         places.append(where)
         return results
@@ -120,7 +122,7 @@ def _run(jaxpr: AnyJaxpr, args: Sequence[Any], zeros: Any) -> _Run:
     return _jaxpr.evaluate(with_bags_as_products(jaxpr), args, rule), looked, places
 
 
-def _refuse(eqn: _jax.JaxprEqn, *_: Any) -> _Run:
+def _refuse(eqn: _jax.JaxprEqn) -> NoReturn:
     named = re.search(rf"{re.escape(SCOPE_PREFIX)}([^/()]+)", _jax.current_scope())
     operator = named[1] if named else eqn.params.get("name", eqn.primitive.name)
     raise StorageError(

@@ -53,7 +53,7 @@ def compare(formula: Formula, lhs: Operand, rhs: Operand) -> jax.Array:
 
 
 def _truth(formula: Formula, lhs: Operand, rhs: Operand) -> NDArray:
-    arrays = [unwrap(x) for x in (lhs, rhs) if not is_weak(x)]
+    arrays = [x for x in (lhs, rhs) if not is_weak(x)]
     return wrap(compare(formula, lhs, rhs).astype(promote(*arrays or [0.0])[0].dtype))
 
 

@@ -60,14 +60,14 @@ def _pair(result: Any, name: str, second: str) -> tuple[Tree, Tree]:
     """The outputs and the new states, from what the user's function returned."""
     if not isinstance(result, list | tuple) or len(result) != 2:
         raise ArgumentError(f"{name} must return a pair (outputs, {second}). Either may be [].")
-    outputs, states = ([] if part is None else _as_lists(part) for part in result)
+    outputs, states = (_as_lists([] if part is None else part) for part in result)
     return _dense(outputs, f"the output of {name}"), states
 
 
 def _require_alike(first: Tree, second: Tree, what: str) -> None:
     """Two trees have the same structure, shapes and types. `what` names the two."""
-    (ones, structure), (others, other_structure) = jax.tree.flatten(first), jax.tree.flatten(second)
-    if structure != other_structure:
+    ones, others = jax.tree.leaves(first), jax.tree.leaves(second)
+    if len({jax.tree.structure(first), jax.tree.structure(second)}) > 1:
         ones, others = (jax.tree.map(stype_of, tree, is_leaf=is_array) for tree in (first, second))
         raise ShapeError(
             f"{what} must be nested and stored alike, but are {ones} and {others}. "
@@ -184,7 +184,7 @@ def _compiled_while(test: Callable[[Tree], Any], step: Step, state: Tree, limit:
     def skip(levels: int, carry: Tree) -> tuple[Tree, Tree]:
         return (jnp.zeros_like(carry[0]), carry[1]), _zeros(output_types, *[block] * levels)
 
-    def advance(levels: int, carry: Tree) -> tuple[Tree, Tree]:
+    def advance(levels: int, carry: Tree) -> Any:
         """Up to `block ** levels` steps. The carry is the number still allowed, and the state."""
         if not levels:
             return lax.cond(test(carry[1]), run, functools.partial(skip, 0), carry)

@@ -194,7 +194,7 @@ def _ramp(start: float, step: float, size: int, repeat: int, dtype: DType) -> ja
         _require_held(dtype, start, int(start) + (size - 1) // repeat * int(step))
     # The results fit, so whatever wraps on the way wraps back.
     first, stride = (np.uint64(int(x) % 2**64).astype(dtype) for x in (start, step))
-    return first + steps.astype(dtype) * stride
+    return jnp.add(first, steps.astype(dtype) * stride)
 
 
 def _require_finite(**numbers: float) -> None:

@@ -43,7 +43,7 @@ def _square(A: ArrayLike) -> tuple[jax.Array, DType]:
 
 
 def _diagonal(a: jax.Array, offset: int = 0) -> jax.Array:
-    return jnp.diagonal(a, offset, -2, -1)
+    return a.diagonal(offset, -2, -1)
 
 
 def _require_each(ok: jax.Array, values: jax.Array, fault: str) -> jax.Array:

@@ -96,7 +96,7 @@ def _streamed_sum(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
     return jnp.maximum(*pair).astype(x.dtype)  # An unused one would be dropped from the pair.
 
 
-_streamed_sum.defjvp(lambda axes, x, dx: (_streamed_sum(*x, axes), jnp.sum(*dx, axes)))
+_streamed_sum.defjvp(lambda axes, x, dx: (_streamed_sum(x[0], axes), jnp.sum(dx[0], axes)))
 
 
 def _total(x: jax.Array, axes: tuple[int, ...], source: DType) -> jax.Array:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from jnd._capacity import Sized, resized, sized
 from jnd._core import ArrayLike, StorageType, stype_of, unwrap, wrap
@@ -47,13 +48,11 @@ def cast_storage(data: ArrayLike, stype: StorageType, *, capacity: int | None = 
         if capacity is not None:
             raise ArgumentError(f"capacity is {capacity}, but dense storage has none.")
         return copy(x) if stype_of(x) == stype else wrap(unwrap(x))
-    result: NDArray
     if stype_of(x) != stype:
-        result = sized(lambda room: _converted(x, stype, room), _most_entries(x, stype), capacity)
-    else:
-        room = x.capacity if capacity is None else capacity
-        result = sized(lambda room: resized(x, room), x.capacity, room)
-    return result
+        converted = functools.partial(_converted, x, stype)
+        return cast("NDArray", sized(converted, _most_entries(x, stype), capacity))
+    room = x.capacity if capacity is None else capacity
+    return cast("NDArray", sized(functools.partial(resized, x), x.capacity, room))
 
 
 def _most_entries(x: Any, stype: StorageType) -> int:

@@ -95,7 +95,8 @@ class Optimizer:
             except Error as error:
                 raise type(error)(f"at params{jax.tree_util.keystr(path)}, {error.fault}") from None
         new_params, *new_slots = (
-            structure.unflatten(result[i] for result in results) for i in range(1 + len(self.slots))
+            jax.tree.unflatten(structure, [result[i] for result in results])
+            for i in range(1 + len(self.slots))
         )
         return new_params, {
             "step": wrap(taken + 1),

@@ -68,7 +68,8 @@ def _rounded_up(*parts: Any) -> list[Any]:
 def from_compressed_rows(data: Any, indices: Any, indptr: Any, shape: tuple[int, ...]) -> Any:
     """A CSR array from its three parts."""
     if not (_on_host(data, indices, indptr) and has_canonical_columns(indices, indptr, shape[1])):
-        return trimmed(_sorted_rows(*_rounded_up(data, indices), indptr, len(data), shape))
+        values, ids = _rounded_up(data, indices)
+        return trimmed(_sorted_rows(values, ids, indptr, len(data), shape))
     capacity = room_for(len(data), "csr", shape)
     values = jax.device_put(_padded(data, capacity))
     columns: Any = _padded(indices, capacity, index_dtype(shape[1]))
@@ -77,13 +78,15 @@ def from_compressed_rows(data: Any, indices: Any, indptr: Any, shape: tuple[int,
 
 def from_triplets(data: Any, row: Any, col: Any, live: Any, shape: tuple[int, ...]) -> Any:
     """A CSR array from the (value, row, column) triplets at which `live` is true."""
-    return trimmed(_sorted_triplets(*_rounded_up(data, row, col, live), shape))
+    data, row, col, live = _rounded_up(data, row, col, live)
+    return trimmed(_sorted_triplets(data, row, col, live, shape))
 
 
 def from_rows(data: Any, indices: Any, shape: tuple[int, ...]) -> Any:
     """A row-sparse array from its rows and their positions."""
     if not (_on_host(data, indices) and has_canonical_rows(indices, shape[0])):
-        return trimmed(_summed_rows(*_rounded_up(data, indices), len(data), shape))
+        values, ids = _rounded_up(data, indices)
+        return trimmed(_summed_rows(values, ids, len(data), shape))
     capacity = room_for(len(data), "row_sparse", shape)
     values = jax.device_put(_padded(data, capacity))
     ids: Any = _padded(indices, capacity, index_dtype(shape[0]))

@@ -191,9 +191,10 @@ def _permutation(key: Key, size: int) -> jax.Array:
     (row, column), _ = lax.scan(rotate, (row, column), (bits % side).astype(dtype))
     order = (row * side + column).ravel()
     # A position that lands in the spare corner of the square moves on until it is out again.
-    return lax.while_loop(
+    inside: jax.Array = lax.while_loop(
         lambda at: (at >= size).any(), lambda at: jnp.where(at >= size, order[at], at), order[:size]
     )
+    return inside
 
 
 @operator

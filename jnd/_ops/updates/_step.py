@@ -121,9 +121,9 @@ def step_number(t: Scalar | None) -> Scalar:
     if t is None:
         raise ArgumentError("t, the number of the step, is needed.")
     number: Any = t if isinstance(t, int | float) else unwrap(t)
-    return require(
-        number >= 1, number, ArgumentError, "t is $value, but steps count from 1.", safe=1
-    )  # type: ignore[no-any-return]
+    message = "t is $value, but steps count from 1."
+    checked: Scalar = require(number >= 1, number, ArgumentError, message, safe=1)
+    return checked
 
 
 def per_weight(count: int, **lists: Sequence[Any]) -> list[tuple[Any, ...]]:

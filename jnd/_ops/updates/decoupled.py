@@ -41,7 +41,7 @@ def _adamw(
     m, v = _moments(grad, mean, var, h)
     moved = weight - h["eta"] * (h["lr"] * m / (jnp.sqrt(v) + h["epsilon"]) + h["wd"] * weight)
     usable = jnp.isfinite(h["rescale_grad"]) & (h["rescale_grad"] != 0)
-    return [jnp.where(usable, *pair) for pair in ((moved, weight), (m, mean), (v, var))]
+    return [jnp.where(usable, new, old) for new, old in ((moved, weight), (m, mean), (v, var))]
 
 
 def _lamb_direction(
