@@ -15,12 +15,15 @@ from jnd._dtypes import FLOAT32, DType
 from jnd._errors import FormatError
 from jnd._files import binary_format as layout
 from jnd._files.fields import Vector
-from jnd._files.transfer import adopted, aligned
+from jnd._files.transfer import ALIGNMENT, adopted, aligned
 from jnd._shapes import MAX_RANK
 from jnd.sparse._assembly import has_canonical_columns
 from jnd_sparse.formats import CSR, RowSparse, index_dtype
 
 _LARGEST_SIZE = 2**60
+# Small arrays share blocks of this size. Those get huge pages, which fill several times as fast.
+_BLOCK_BYTES = 2**24
+_BYTE = np.dtype(np.uint8)
 
 
 class _Header(NamedTuple):
@@ -42,6 +45,7 @@ class Reader:
             self._size = source.seek(0, io.SEEK_END)
             source.seek(0)
         self._section = "the header"
+        self._block = aligned((0,), _BYTE)
 
     def read(self) -> tuple[list[Any], list[str]]:
         """The arrays and their names, if any. Dense arrays are NumPy's, ready for `adopted`."""
@@ -149,10 +153,19 @@ class Reader:
         if math.prod(filter(None, run.shape)) >= _LARGEST_SIZE:
             self._refuse(f"{what} cannot be addressed.")
 
+    def _memory(self, shape: tuple[int, ...], dtype: DType) -> Vector:
+        size = math.prod(shape) * dtype.itemsize
+        if size > _BLOCK_BYTES // 4:
+            return aligned(shape, dtype)
+        if size > len(self._block):
+            self._block = aligned((max(size, min(_BLOCK_BYTES, self._size - self._offset)),), _BYTE)
+        memory, self._block = self._block[:size], self._block[size + -size % ALIGNMENT :]
+        return memory.view(dtype).reshape(shape)
+
     def _values(self, run: _Header, room: int | None = None) -> Vector:
         """Read straight into memory that XLA can take over, which has `room` rows if given."""
         self._require_run(run, "the values")
-        values = aligned(run.shape if room is None else (room, *run.shape[1:]), run.dtype)
+        values = self._memory(run.shape if room is None else (room, *run.shape[1:]), run.dtype)
         raw = values.reshape(-1)[: math.prod(run.shape)].view(np.uint8)
         self._fill(raw)
         if run.dtype == bool and raw.max(initial=0) > 1:

@@ -18,7 +18,7 @@ from jnd._failures import named_errors
 from jnd._files.binary_reader import Reader
 from jnd._files.binary_writer import write_arrays
 from jnd._files.paths import PathLike, as_path
-from jnd._files.transfer import adopted
+from jnd._files.transfer import all_adopted
 from jnd._shapes import checked_shape
 
 T = TypeVar("T")
@@ -104,7 +104,8 @@ def _read(path: Path) -> tuple[list[Any], list[str]]:
 
 
 def _collected(arrays: list[Any], names: list[str]) -> Any:
-    loaded = [array if is_array(array) else wrap(adopted(array)) for array in arrays]
+    dense = iter(all_adopted([array for array in arrays if not is_array(array)]))
+    loaded = [array if is_array(array) else wrap(next(dense)) for array in arrays]
     return dict(zip(names, loaded, strict=True)) if names else loaded
 
 

@@ -19,21 +19,28 @@ from jnd_sparse.formats import CSR, index_dtype, round_capacity
 if TYPE_CHECKING:
     from jnd._ndarray import NDArray
 
-_ALIGNMENT = 64  # XLA takes over host memory without a copy if it is aligned like this.
+ALIGNMENT = 64  # XLA takes over host memory without a copy if it is aligned like this.
 
 
 def aligned(shape: Sequence[int], dtype: DType) -> Vector:
     """Zeros that `adopted` need not copy."""
     require_room(shape, dtype)
     size = math.prod(shape) * dtype.itemsize
-    memory = np.zeros(size + _ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+    memory = np.zeros(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
 def adopted(values: Vector) -> jax.Array:
     """Host memory that nobody else holds, as a JAX array."""
     as_dtype(values.dtype)
     return jax.device_put(values)  # type: ignore[no-any-return]
+
+
+def all_adopted(arrays: list[Vector]) -> list[jax.Array]:
+    """As `adopted`, in one call, which is quicker for many."""
+    for dtype in {values.dtype for values in arrays}:
+        as_dtype(dtype)
+    return jax.device_put(arrays)  # type: ignore[no-any-return]
 
 
 def _joined(pieces: Sequence[Vector], capacity: int, dtype: DType) -> jax.Array:
