@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,18 +12,19 @@ from jnd._core import is_array, stype_of
 from jnd._dtypes import is_key
 from jnd._errors import ArgumentError, FormatError, StorageError
 from jnd._failures import DONATED, named_errors
+from jnd._files.paths import PathLike, as_path
 from jnd._jax import is_eager
 
 T = TypeVar("T")
 
 
 @named_errors("sharding.save")
-def save(path: str | os.PathLike[str], tree: Any) -> None:
+def save(path: PathLike, tree: Any) -> None:
     """Write a pytree of dense arrays, such as `(params, state)`, to the new folder `path`.
 
     Every process calls it, and all must see the same folder. That appears only when it is complete.
     """
-    folder, state = Path(path).resolve(), _plain(tree)
+    folder, state = as_path(path).resolve(), _plain(tree)
     if any(isinstance(x, jax.Array) and x.is_deleted() for x in jax.tree.leaves(state)):
         raise ArgumentError(DONATED)
     if folder.exists():
@@ -34,13 +34,13 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
 
 
 @named_errors("sharding.restore")
-def restore(path: str | os.PathLike[str], like: T) -> T:
+def restore(path: PathLike, like: T) -> T:
     """Read what `save` wrote, with the structure and the shardings of `like`.
 
     `like` is a freshly made state, on any number of devices, or has a `jax.ShapeDtypeStruct` with
     a sharding in place of each array. Its shapes and dtypes must be those that were saved.
     """
-    folder, state = Path(path).resolve(), _plain(like)
+    folder, state = as_path(path).resolve(), _plain(like)
     if not folder.is_dir():
         raise FileNotFoundError(f"sharding.restore: there is no folder {folder}.")
     with _orbax().StandardCheckpointer() as checkpointer:

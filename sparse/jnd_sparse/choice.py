@@ -12,9 +12,8 @@ from jnd_sparse.primitives import (
     ad,
     batching,
     define_primitive,
-    lower_on_mesh,
+    lower_for_target,
     mlir,
-    target,
 )
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -38,14 +37,19 @@ class _Flat:
         return self.function.__name__
 
 
-@functools.lru_cache(maxsize=1024)
 def _trace(general: _Flat, avals: tuple[Any, ...]) -> tuple[list[Any], Any]:
+    # The current mesh becomes part of the types of new arrays.
+    return _trace_on(jax.sharding.get_abstract_mesh(), general, avals)
+
+
+@functools.lru_cache(maxsize=1024)
+def _trace_on(mesh: Any, general: _Flat, avals: tuple[Any, ...]) -> tuple[list[Any], Any]:
     jaxpr, shapes = jax.make_jaxpr(general.structured, return_shape=True)(*avals)
     return jaxpr.out_avals, jax.tree.structure(shapes)
 
 
 def _lower(ctx: Any, *args: Any, special: _Flat, general: _Flat, on: Any) -> Any:
-    return lower_on_mesh(special if on(target(ctx)) else general, ctx, *args)
+    return lower_for_target(lambda target: special if on(target) else general, ctx, *args)
 
 
 def _jvp(primals: Any, tangents: Any, *, general: _Flat, **_: Any) -> Any:

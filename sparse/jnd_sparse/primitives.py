@@ -22,28 +22,24 @@ class Target(NamedTuple):
 
     platforms: tuple[str, ...]
     is_exported: bool
+    # Whether it runs on the several devices of its operands' mesh, with `custom_partitioning`.
+    is_split: bool
 
 
-def target(ctx: Any) -> Target:
-    """The target of the lowering context `ctx`."""
+def lower_for_target(choose: Callable[[Target], Callable[..., Any]], ctx: Any, *args: Any) -> Any:
+    """Lower the function that `choose` gives for the target of the lowering context `ctx`."""
     module = ctx.module_context
-    return Target(tuple(module.platforms), module.lowering_parameters.for_export)
-
-
-def lower_on_mesh(function: Callable[..., Any], ctx: Any, *args: Any) -> Any:
-    """Lower `function`, which may use `custom_partitioning` on the mesh of its operands.
-
-    JAX provides that with a mesh and devices only if it has seen it before lowering. The devices
-    merely stand for the places in the mesh, so any will do.
-    """
-    module, meshes = ctx.module_context, (x.sharding.mesh for x in ctx.avals_in)
-    mesh = next((mesh for mesh in meshes if mesh.size > 1), None)
-    if mesh and hasattr(module.axis_context, "device_assignment") and not target(ctx).is_exported:
-        devices = tuple(module.get_backend().devices()[: mesh.size])
-        axes = dataclasses.replace(
-            module.axis_context, device_assignment=devices, abstract_mesh=mesh
-        )
+    is_exported, axes = module.lowering_parameters.for_export, module.axis_context
+    count = getattr(axes, "num_devices", 1)  # Inside a `shard_map`, there is no such number.
+    meshes = [x.sharding.mesh for x in ctx.avals_in if x.sharding.mesh.size == count > 1]
+    # An exported program cannot call back into Python, so XLA splits that one by itself.
+    devices = tuple(module.get_backend().devices()[:count]) if meshes and not is_exported else ()
+    if is_split := len(devices) == count:
+        # JAX hands these to `custom_partitioning` only if it has seen that before lowering. The
+        # devices merely stand for places in the mesh, so any will do.
+        axes = dataclasses.replace(axes, device_assignment=devices, abstract_mesh=meshes[0])
         ctx = ctx.replace(module_context=module.replace(axis_context=axes))
+    function = choose(Target(tuple(module.platforms), is_exported, is_split))
     return mlir.lower_fun(function)(ctx, *args)
 
 

@@ -27,15 +27,11 @@ Layout = dict[str, Axes]
 
 def splitting(whole: F, rule: Callable[..., Any]) -> F:
     """`whole`, which on several devices is compiled as `rule(whole, *args, **options)`."""
-    # An exported program cannot call back into Python, so XLA splits that one by itself.
-    split = choice.either(
-        functools.wraps(rule)(functools.partial(rule, whole)), whole, lambda on: not on.is_exported
-    )
+    by_rule = functools.wraps(rule)(functools.partial(rule, whole))
+    either = choice.either(by_rule, whole, lambda target: target.is_split)
 
     def choose(*args: Any, **options: Any) -> Any:
-        mesh = meshes.mesh_of(args)
-        is_split = mesh is not None and mesh.size > 1 and not mesh.manual_axes
-        return (split if is_split else whole)(*args, **options)
+        return (either if meshes.mesh_of(args) else whole)(*args, **options)
 
     return cast(F, choose)
 
