@@ -64,9 +64,10 @@ def jnd_training(rule: str, table: Any, batches: list[Any], target: np.ndarray) 
         xs = [x.with_capacity(max(x.capacity for x in xs)) for x in xs]
     stream, y, state = itertools.cycle(xs), jnd.array(target), optimizer.init(table)
 
-    def run() -> Any:
+    def run(steps: int = 1) -> Any:
         nonlocal table, state
-        table, state = step(table, state, next(stream), y)
+        for _ in range(steps):
+            table, state = step(table, state, next(stream), y)
         table.wait_to_read()
         return table
 
@@ -105,14 +106,14 @@ def with_torch(rule: str, height: int, batches: list[Any], target: np.ndarray) -
         optimizer: Any = torch.optim.SparseAdam(layer.parameters(), LR, eps=EPSILON)
     else:
         optimizer = torch.optim.SGD(layer.parameters(), LR)
-    stream, y = itertools.cycle(_bags(batches)), torch.tensor(target)
+    stream, y = itertools.cycle(list(_bags(batches))), torch.tensor(target)
 
     def run() -> None:
         optimizer.zero_grad()
         ((layer(*next(stream)) - y).square().sum() / 2).backward()
         optimizer.step()
 
-    return Work(run, lambda _: first_change(layer.weight.detach().numpy(), batches))
+    return Work(run, lambda _: first_change(layer.weight.numpy(force=True), batches))
 
 
 def with_fbgemm(rule: str, height: int, batches: list[Any], target: np.ndarray) -> Work:

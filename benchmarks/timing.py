@@ -75,5 +75,5 @@ def _on_host(result: Any) -> Any:
     if hasattr(result, "asnumpy"):
         result = result.asnumpy()
     if hasattr(result, "detach"):
-        result = result.detach().numpy()
+        result = result.numpy(force=True)
     return np.array(result)

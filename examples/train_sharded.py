@@ -23,7 +23,7 @@ optimizer = jnd.optim.adam(lr=0.05)
 
 
 def clicks(features):
-    """The same samples in every process: ids that follow Zipf's law, and labels that they decide."""
+    """The same samples in every process: ids that follow Zipf's law, and labels made from them."""
     rng = np.random.default_rng(0)
     shape = BATCHES * BATCH_SIZE, FIELDS
     ids = (features ** rng.random(shape)).astype(np.int64) * 2654435761 % features

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import operator
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 from jnd import _jax
 from jnd._context import place_name
 from jnd._host import is_readable
+from jnd_sparse import meshes
 
 if TYPE_CHECKING:
     from jnd._ndarray import NDArray
@@ -96,9 +98,16 @@ def place(x: jax.Array) -> str:
 def values_text(x: jax.Array) -> str:
     """The values as NumPy prints them. Of a large array, only those shown are copied."""
     options: Any = np.get_printoptions()
+    if x.is_fully_replicated:
+        x = x.addressable_data(0)  # One process may then print without the others.
     if x.size <= options["threshold"]:
         return str(np.asarray(x))
     edge = options["edgeitems"]
     # One spare element in the middle of a long axis becomes the dots.
     shown = [np.r_[: edge + 1, n - edge : n] if n > 2 * edge else np.arange(n) for n in x.shape]
-    return np.array2string(np.asarray(x[np.ix_(*shown)]), threshold=0)
+    return np.array2string(np.asarray(_picked(x, np.ix_(*shown))), threshold=0)
+
+
+@jax.jit
+def _picked(x: jax.Array, key: Any) -> jax.Array:
+    return meshes.automatically(operator.getitem, x, key, specs=lambda _: jax.P())  # type: ignore[no-any-return]
