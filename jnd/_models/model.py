@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,8 @@ from jnd._files.options import as_array, count
 from jnd._files.paths import PathLike, as_path
 from jnd._jax import is_eager
 from jnd._jit import jit
-from jnd._keys import next_key, require_key
+from jnd._keys import next_key
+from jnd._models.precomputing import Precomputing
 from jnd._models.symbol_file import Entry, Graph, read_symbol
 from jnd._models.walk import Program, unsupported
 
@@ -42,10 +44,14 @@ class Model:
         self.inputs = tuple(name for name in free if name in needed)
         self.labels = tuple(name for name in free if name not in needed)
         self._draws = any(call.draws for call in program.calls.values())
-        self._run = program.run
+        self._runs: dict[bool, Callable[..., Any]] = {
+            training: functools.partial(program.run, training=training)
+            for training in (False, True)
+        }
         # Called by itself, the model runs as one program, unless its shapes depend on values.
-        is_static = all(call.is_compiled for call in program.calls.values())
-        self._compiled = jit(program.run, static_argnums=3) if is_static else program.run
+        self._eager_runs = self._runs
+        if all(call.is_compiled for call in program.calls.values()):
+            self._eager_runs = {False: Precomputing(self._runs[False]), True: jit(self._runs[True])}
 
     def __repr__(self) -> str:
         return f"<model of {', '.join(self.inputs + self.labels)}>"
@@ -81,8 +87,8 @@ class Model:
             key = next_key()
         arrays = {name: as_array(params[name], name) for name in self._parameters}
         given = {name: as_array(value, name) for name, value in inputs.items()}
-        run = self._compiled if is_eager() else self._run
-        return run(arrays, given, None if key is None else require_key(key), training)
+        run = (self._eager_runs if is_eager() else self._runs)[training]
+        return run(arrays, given, key)
 
 
 @named_errors("load_model")

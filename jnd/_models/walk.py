@@ -10,6 +10,7 @@ import jax
 
 from jnd import op
 from jnd._errors import ArgumentError, Error, FormatError, ShapeError
+from jnd._keys import require_key
 from jnd._models.calls import call_of
 from jnd._models.operators import OPEN_SIZE, TAKES_OPEN_SIZES, function_for
 from jnd._models.symbol_file import Entry, Graph, Node
@@ -120,7 +121,7 @@ class Program:
         call = self.calls[node]
         supplied: dict[str, Any] = {"training": training} if call.takes("training") else {}
         if call.draws and key is not None:
-            supplied["key"] = jax.random.fold_in(key, position)
+            supplied["key"] = jax.random.fold_in(require_key(key), position)
         if node.subgraphs:
             supplied["subgraphs"] = [body._as_function for body in self._bodies[node]]
             inner = (x for graph in node.subgraphs for x in _operations(graph))

@@ -248,3 +248,39 @@ def test_parameters_of_another_model_are_refused(opened):
 def test_a_bad_call_is_explained(call, error, message, opened):
     with pytest.raises(error, match=message):
         call(*opened(classifier(), WEIGHTS))
+
+
+def test_work_on_weights_is_shared_and_follows_new_weights(opened, compiles):
+    steps = [("h0", "data"), ("h1", "h0"), ("h2", "h1")]
+    layers = [node("FullyConnected", name, x, "scaled", no_bias=True) for name, x in steps]
+    scaled = node("_mul_scalar", "scaled", "weight", scalar=0.5)
+    apply, params = opened(symbol(scaled, *layers, heads=["h2", "scaled"]), {"weight": X.T @ X})
+    only_layers, _ = opened(symbol(scaled, *layers), params)
+
+    def check(weight, given, x):
+        want = x @ np.linalg.matrix_power(weight.T / 2, 3)
+        assert_close(apply(given, data=x), [want, weight / 2])
+        assert_close(only_layers(given, data=x), [want])
+
+    check(X.T @ X, params, X)
+    check(X.T @ X, params, X[:1])
+    compiles.clear()
+    for seed in range(3):  # A freed array's address is likely to be used again.
+        check(normal(4, 4, seed=seed), {"weight": jnd.array(normal(4, 4, seed=seed))}, X)
+    assert not compiles
+
+
+def test_no_copy_of_the_weights_outlives_them(opened):
+    apply, params = opened(classifier(), WEIGHTS, outputs="conv")
+    before = len(jax.live_arrays())
+    apply(params, data=IMAGES)[0].wait_to_read()
+    params.clear()
+    assert len(jax.live_arrays()) < before
+
+
+def test_donated_weights_are_refused(opened):
+    apply, params = opened(classifier(), WEIGHTS, outputs="conv")
+    apply(params, data=IMAGES)[0].wait_to_read()
+    jax.tree.leaves(params)[0].delete()
+    with pytest.raises(jnd.ArgumentError, match="donated"):
+        apply(params, data=IMAGES)
