@@ -48,6 +48,12 @@ class Call:
         return declared is None or bool(declared.compiled)
 
     @property
+    def statistics(self) -> dict[int, str]:
+        """The names of the inputs, by position, whose new values end the results in training."""
+        moving = ("moving_mean", "moving_var")
+        return {i: x.node.name for i, (slot, x) in enumerate(self.slots.items()) if slot in moving}
+
+    @property
     def label(self) -> Entry | None:
         """The input of a loss head that only its gradient needs."""
         declared = inspect.signature(self.function).parameters.get("label")

@@ -94,8 +94,11 @@ def _is_worth_keeping(eqn: _jax.JaxprEqn) -> bool:
     """What grows, such as a broadcast, is cheaper inside the loop that uses it."""
     if _jaxpr.checks_in(eqn) or any(True for _ in _jax.jaxprs_in_params(eqn.params)):
         return False
-    given, made = (sum(math.prod(x.aval.shape) for x in xs) for xs in (eqn.invars, eqn.outvars))  # type: ignore[attr-defined]
-    return 0 < made <= given and not eqn.effects
+    return not eqn.effects and 0 < _elements(eqn.outvars) <= _elements(eqn.invars)
+
+
+def _elements(variables: Any) -> int:
+    return sum(math.prod(var.aval.shape) for var in variables)
 
 
 def _order(eqn: _jax.JaxprEqn, operand: int) -> Order:
@@ -140,16 +143,17 @@ class Precomputing:
 
     def _split(self, weights: Any, *rest: Any) -> tuple[_Split, Any]:
         traced = self._traceable.trace(weights, *rest)
-        return _Split(traced.jaxpr, len(jax.tree.leaves(weights))), traced.out_info
+        split = _Split(traced.jaxpr, len(jax.tree.leaves(weights)))
+        return split, jax.tree.structure(traced.out_info)
 
     def _finished(self, kept: list[Any], *args: Any) -> Any:
-        split, results = self._split(*args)
-        return jax.tree.structure(results).unflatten(split.finish(jax.tree.leaves(args), kept))
+        split, structure = self._split(*args)
+        return jax.tree.unflatten(structure, split.finish(jax.tree.leaves(args), kept))
 
     def _kept(self, recipe: _Recipe, weights: list[Any]) -> list[Any]:
         if last := self._last:
             pairs = zip(last[1], weights, strict=False)
-            if last[0] == recipe and all(old() is x and not x.is_deleted() for old, x in pairs):
+            if last[0] == recipe and all(not x.is_deleted() and old() is x for old, x in pairs):
                 return last[2]
         self._last = last = None
         kept: list[Any] = _follow(recipe, weights)

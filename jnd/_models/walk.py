@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -15,8 +16,6 @@ from jnd._models.calls import call_of
 from jnd._models.operators import OPEN_SIZE, TAKES_OPEN_SIZES, function_for
 from jnd._models.symbol_file import Entry, Graph, Node
 from jnd._shapes import as_tuple
-
-_STATISTICS = ("moving_mean", "moving_var")
 
 
 class _Open(NamedTuple):
@@ -39,7 +38,8 @@ class _Open(NamedTuple):
 
 def unsupported(graph: Graph) -> Counter[str]:
     """How often the graph uses each operator that jnd lacks."""
-    return Counter(node.op for node in _operations(graph) if not function_for(node.op or ""))  # type: ignore[misc]
+    names = (str(node.op) for node in _operations(graph))
+    return Counter(name for name in names if not function_for(name))
 
 
 def _operations(graph: Graph) -> Iterator[Node]:
@@ -58,9 +58,6 @@ class Program:
         self.calls = {node: call_of(node) for node in graph.nodes if node.op is not None}
         self.variables = [node.name for node in graph.nodes if node.op is None]
         self._bodies = {node: list(map(Program, node.subgraphs)) for node in self.calls}
-        self._last_reader = {entry.node: node for node in self.calls for entry in node.inputs}
-        for head in graph.heads:
-            self._last_reader.pop(head.node, None)
 
     def needed_variables(self) -> set[str]:
         """The variables that the outputs depend on, which the labels of loss heads are not."""
@@ -81,37 +78,20 @@ class Program:
         varying: set[Node] = set()
         statistics: dict[str, Any] = {}
         for position, node in enumerate(self.graph.nodes):
-            if node.name in inputs and node.op is None:
-                values[node] = [inputs[node.name]]
-                varying.add(node)
-            elif node.op is None:
-                values[node] = [params.get(node.name)]
-            else:
-                call, arrays = self.calls[node], [_value(values, x) for x in node.inputs]
-                partners = [
-                    x for x, e in zip(arrays, node.inputs, strict=True) if e.node in varying
-                ]
-                if partners:
-                    varying.add(node)
-                supplied = self._supplied(node, key, position, training)
-                kept = _STATISTICS if training and call.takes("moving_var") else ()
-                for slot in kept:  # A layer that runs twice updates its statistics twice.
-                    at = list(call.slots).index(slot)
-                    arrays[at] = statistics.get(node.inputs[at].node.name, arrays[at])
-                try:
-                    values[node] = self._results(node, arrays, partners, supplied)
-                except Error as error:
-                    raise type(error)(f"at node {node.name!r}, {error}", "model") from None
-                except (LookupError, ValueError) as error:
-                    if not node.subgraphs:
-                        raise
-                    problem = f"the attributes of node {node.name!r} do not fit its subgraphs."
-                    raise FormatError(problem) from error
-                for slot in reversed(kept):
-                    statistics[call.slots[slot].node.name] = values[node].pop()
-                for entry in node.inputs:
-                    if self._last_reader.get(entry.node) is node:
-                        values.pop(entry.node, None)
+            if node.op is None:
+                values[node] = [inputs.get(node.name, params.get(node.name))]
+                varying.update([node] if node.name in inputs else [])
+                continue
+            arrays = [_value(values, entry) for entry in node.inputs]
+            partners = [_value(values, entry) for entry in node.inputs if entry.node in varying]
+            varying.update([node] if partners else [])
+            moving = self.calls[node].statistics if training else {}
+            for at, name in moving.items():  # A layer that runs twice updates them twice.
+                arrays[at] = statistics.get(name, arrays[at])
+            supplied = self._supplied(node, key, position, training)
+            with _blaming(node):
+                values[node] = self._results(node, arrays, partners, supplied)
+            statistics.update(zip(reversed(moving.values()), reversed(values[node]), strict=False))
         outputs = tuple(_value(values, head) for head in self.graph.heads)
         if any(isinstance(output, _Open) for output in outputs):
             raise ShapeError("an output is a constant of open size, which no input decides.")
@@ -154,10 +134,22 @@ class Program:
         return call(arrays, **supplied)
 
 
+@contextlib.contextmanager
+def _blaming(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise type(error)(f"at node {node.name!r}, {error}", "model") from None
+    except (LookupError, ValueError) as error:
+        if not node.subgraphs:
+            raise
+        raise FormatError(f"the attributes of {node.name!r} do not fit its subgraphs.") from error
+
+
 def _trains_differently(node: Node) -> bool:
     call = call_of(node)
     is_random = call.options.get("p", node.op == "Dropout") or "rrelu" in call.options.values()
-    return bool(is_random) or call.takes("moving_var")
+    return bool(is_random or call.statistics)
 
 
 def _value(values: dict[Node, list[Any]], entry: Entry) -> Any:

@@ -262,8 +262,9 @@ def test_work_on_weights_is_shared_and_follows_new_weights(opened, compiles):
         assert_close(apply(given, data=x), [want, weight / 2])
         assert_close(only_layers(given, data=x), [want])
 
-    check(X.T @ X, params, X)
     check(X.T @ X, params, X[:1])
+    check(X.T @ X, params, X)
+    assert len(only_layers._eager_runs[False]._last[2]) == 1  # One copy serves the three layers.
     compiles.clear()
     for seed in range(3):  # A freed array's address is likely to be used again.
         check(normal(4, 4, seed=seed), {"weight": jnd.array(normal(4, 4, seed=seed))}, X)
