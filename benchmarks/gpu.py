@@ -70,7 +70,7 @@ def product_with_torch(x: Matrix, b: np.ndarray, transpose: bool) -> Any:
 
 
 def product_inputs(rows: int, width: int, transpose: bool) -> dict[str, Any]:
-    x = sparse_inputs.matrix("power-law", rows, rows, 24)  # About 20 once duplicates are summed.
+    x = sparse_inputs.matrix("power-law", rows, rows, 22)  # About 20 once duplicates are summed.
     return {"x": x, "b": sparse_inputs.dense(rows, width), "transpose": transpose}
 
 

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jnd_sparse import shards
 from jnd_sparse.cpu import dispatch
 from jnd_sparse.formats import index_dtype
 
@@ -15,7 +16,7 @@ MIN_NATIVE_SIZE = 1 << 13
 def first_positions(rows: jax.Array, k: int, *, descending: bool) -> jax.Array:
     """Where the first `k` elements of each sorted row lie. NaN is the largest, and ties stay."""
     keys = _keys(lax.stop_gradient(rows))
-    return _native_smallest(~keys if descending else keys, k=k)
+    return _smallest_anywhere(~keys if descending else keys, k=k)
 
 
 def _keys(x: jax.Array) -> jax.Array:
@@ -43,3 +44,6 @@ def _native_smallest(keys: jax.Array, *, k: int) -> jax.Array:
     result = jax.ShapeDtypeStruct((len(keys), k), index_dtype(keys.shape[1]))
     order: jax.Array = dispatch.call(".ranking:smallest", [result], keys)[0]
     return order
+
+
+_smallest_anywhere = shards.splitting(_native_smallest, shards.row_by_row)

@@ -6,6 +6,7 @@ split, so these are rules for its partitioner.
 """
 
 import functools
+import string
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, cast
@@ -152,7 +153,7 @@ def update(
     *,
     rule: Any,
 ) -> Any:
-    """The rule of a lazy update of matrices. Every device gets all of `grad`, and sends nothing."""
+    """The rule of a lazy update. Every device gets all of `grad`, a matrix, and sends nothing."""
     if isinstance(grad, RowSparse):
         grad = RowTerms(grad.data, grad.live_indices(-1), None, None, grad.shape)
     parts, structure = jax.tree.flatten(grad)
@@ -160,9 +161,18 @@ def update(
     def local(layout: Layout, hyper: Any, *blocks: Any) -> Any:
         own, terms = blocks[: len(tables)], jax.tree.unflatten(structure, blocks[len(tables) :])
         ids = _own(terms.ids, layout["n"], len(own[0]))
-        return whole(own, hyper, replace(terms, ids=ids, shape=own[0].shape), rule=rule)
+        shape = len(own[0]), terms.values.shape[1]
+        return whole(own, hyper, replace(terms, ids=ids, shape=shape), rule=rule)
 
-    letters = ["nw", *["no" if rule.row_mean else "nw"] * rule.states]
+    # A rule that takes the mean of a row needs all of it, as do rows that are not vectors.
+    by_columns = tables[0].ndim == 2 and not rule.row_mean
+    weight = "nw" if by_columns else "n" + string.ascii_uppercase[: tables[0].ndim - 1]
+    letters = [weight, *["no" if rule.row_mean else weight] * rule.states]
     named = zip(tables, letters, strict=True)
     operands = [(hyper, "h"), *named, *zip(parts, ("mw", "a", "b", "c"), strict=False)]
-    return _partitioned(local, operands, letters, "n" if rule.row_mean else "nw")
+    return _partitioned(local, operands, letters, "nw" if by_columns else "n")
+
+
+def row_by_row(whole: Callable[..., jax.Array], x: jax.Array, **options: Any) -> Any:
+    """The rule of a function from each row of a matrix to a row. It needs no traffic."""
+    return _partitioned(lambda _, x: [whole(x, **options)], [(x, "nw")], ["nk"], "n")[0]

@@ -42,15 +42,17 @@ def apply(
 
 
 def _lazy_step(rule: Rule, hyper: jax.Array, tables: Tables, grad: RowSparse | RowTerms) -> Tables:
-    flat = tuple(map(rows.as_matrix, tables))
+    """The gradient becomes a matrix. The tables keep their rank, or XLA would copy them."""
     if isinstance(grad, RowTerms):
-        ids, grad = grad.ids, replace(grad, values=rows.as_matrix(grad.values))
+        ids, values = grad.ids, rows.as_matrix(grad.values)
+        grad = replace(grad, values=values)
     else:
-        ids, grad = grad.indices, replace(grad, data=rows.as_matrix(grad.data))
+        ids, values = grad.indices, rows.as_matrix(grad.data)
+        grad = replace(grad, data=values)
     if not (tables[0].size and ids.size):
         return tables
-    new = _update_anywhere(flat, hyper, replace(grad, shape=flat[0].shape), rule=rule)
-    return tuple(table.reshape(old.shape) for table, old in zip(new, tables, strict=True))
+    grad = replace(grad, shape=(len(tables[0]), values.shape[1]))
+    return _update_anywhere(tables, hyper, grad, rule=rule)
 
 
 def _update(tables: Tables, hyper: jax.Array, grad: RowSparse | RowTerms, *, rule: Rule) -> Tables:
@@ -80,7 +82,7 @@ def _require_fit(rule: Rule, tables: Tables, grad: Any, hyper: dict[str, Any]) -
 
 def _step(rule: Rule, hyper: jax.Array, tables: Tables, grad: jax.Array) -> Tables:
     h = SimpleNamespace(**dict(zip(rule.hyper_names, hyper, strict=True)))
-    arrays = [array.astype(hyper.dtype) for array in (grad, *tables)]
+    arrays = [array.astype(hyper.dtype) for array in (grad.reshape(tables[0].shape), *tables)]
     if rule.row_mean:
         arrays = [rows.as_matrix(array) for array in arrays]
         arrays.append(rule.row_mean(jnp, h, arrays[0]).mean(axis=1, keepdims=True))

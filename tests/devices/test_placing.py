@@ -11,7 +11,7 @@ import pytest
 
 import jnd
 from cases import all_cases, assert_matches, normal, to_jnd
-from devices.training import AUTO, EXPLICIT, batch, collective_bytes, mesh
+from devices.training import AUTO, EXPLICIT, batch, collective_bytes, kernels, mesh
 from engine.sparse_samples import assert_close, dense, matrix, padded
 from jnd import sharding
 from jnd_sparse import products
@@ -103,6 +103,16 @@ def test_indexing_and_transforms(kind):
         jnd.vmap(lambda i: x[i] + x[i + 1])(ids)
     long = np.arange(6000, dtype=np.float32).reshape(2000, 3)
     assert str(long) in repr(sharding.split_rows(to_jnd(long), mesh(kind)))
+
+
+@large
+@pytest.mark.parametrize("kind", [AUTO, EXPLICIT])
+def test_rows_are_sorted_where_they_lie(kind):
+    values = normal(64, 1024)
+    x = sharding.split_rows(to_jnd(values), mesh(kind))
+    compiled = jnd.jit(jnd.sort).lower(x).compile()
+    assert (collective_bytes(compiled), kernels(compiled.as_text())) == ([], {"smallest"})
+    assert_matches(compiled(x), np.sort(values))
 
 
 @large

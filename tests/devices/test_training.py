@@ -104,6 +104,29 @@ def test_a_table_that_has_no_kernel():
     check("Embedding", mesh(), dtype="bfloat16", is_set=True)
 
 
+@pytest.mark.parametrize("count", [1, pytest.param(4, marks=large)])
+@pytest.mark.parametrize("row", [(), pytest.param((2, 3), marks=large)], ids=str)
+@pytest.mark.parametrize(
+    "optimizer", [ADAM, pytest.param(jnd.optim.group_adagrad(), marks=large)], ids=["adam", "group"]
+)
+def test_a_table_of_any_rank_is_updated_in_place(optimizer, row, count):
+    def squares(w, x):
+        return jnd.square(jnd.sparse.dot(x, w)).sum()
+
+    @jnd.jit(donate_argnums=(0, 1))
+    def step(w, state, x):
+        return optimizer.update(w, jnd.grad(squares, stype="row_sparse")(w, x), state)
+
+    table, (x, _) = np.ones((HEIGHT, *row), "float32"), batch("dot", HEIGHT)
+    w = jnd.sharding.split_rows(jnd.array(table), mesh(shape=(count,)))
+    compiled = step.lower(w, optimizer.init(w), x).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < table.nbytes / count / 2
+    new, _ = compiled(w, optimizer.init(w), x)
+    # From zero state, a dense step also leaves alone the rows that have no gradient.
+    dense = jnd.grad(squares)(jnd.array(table), x)
+    assert_same(new, optimizer.update(jnd.array(table), dense, optimizer.init(dense))[0])
+
+
 def compiled_step(form, devices, height, samples=SAMPLES):
     """The step for a table that is never made."""
     rows = jax.NamedSharding(devices, jax.P("x"))

@@ -70,7 +70,7 @@ def _kernel(rule: rules.Rule) -> Function:
         code: Code, hyper: Array, ids: Array, first: Value, last: Value, grad: Array, tables: Any
     ) -> None:
         h = SimpleNamespace(**{key: hyper[code.word(i)] for i, key in enumerate(rule.hyper_names)})
-        height, width = tables[0].shape
+        height, width = tables[0].shape[0], grad.shape[1]
         for lanes in code.lane_counts(grad, width):
             for i in code.range(first, last):
                 rows = [i - first, ids[i], ids.peek(i + ROWS_AHEAD)]
