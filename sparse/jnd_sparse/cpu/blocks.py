@@ -14,7 +14,7 @@ from jnd_sparse.cpu.vectors import Array, Code, Value, Variable, staged
 
 BLOCK = 2048
 # Whole vectors, and looking ahead, reach this far past the last entry.
-SLACK = 64
+SLACK = 128
 
 
 @jit

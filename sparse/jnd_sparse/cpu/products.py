@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jnd_sparse.cpu.blocks import BLOCK, block_of, each_row, pick_owned, room
+from jnd_sparse.cpu.blocks import BLOCK, SLACK, block_of, each_row, pick_owned, room
 from jnd_sparse.cpu.lowlevel import jit
 from jnd_sparse.cpu.spans import loop, u
 from jnd_sparse.cpu.splitting import entry_at, id_boundaries, row_boundary
@@ -17,8 +17,8 @@ PRIVATE_BYTES = 1 << 20
 
 
 def _lookahead(strip: Strip) -> int:
-    """How many entries ahead to prefetch, so that a few dozen cache lines are under way."""
-    return max(48 // len(strip.starts), 8)
+    """How many entries ahead to prefetch, so that memory is kept busy."""
+    return SLACK // len(strip.starts)
 
 
 @staged
