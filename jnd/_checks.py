@@ -23,6 +23,7 @@ from jax import lax
 from jnd import _jax
 from jnd._core import widest
 from jnd._errors import Error, caller
+from jnd_sparse.cpu import dispatch
 
 T = TypeVar("T")
 
@@ -102,7 +103,14 @@ jax.tree_util.register_dataclass(Verdict, data_fields=["record"], meta_fields=["
 
 
 def require(
-    ok: Any, values: T, error: type[Error], message: str, *, shown: Any = None, safe: float = 0
+    ok: Any,
+    values: T,
+    error: type[Error],
+    message: str,
+    *,
+    shown: Any = None,
+    safe: float = 0,
+    bounds: tuple[int, int] | None = None,
 ) -> T:
     """Raise `error` unless `ok` holds everywhere, eagerly and under every transform.
 
@@ -110,6 +118,7 @@ def require(
     check. In `message`, `$value` is the first bad element and `$at` its position, such as
     "[2, 0]". They are taken from `shown` if it is given, else from `values`, which `ok` must
     match in shape. Work may run on after a failed check, with `safe` for the bad `values`.
+    Where `ok` only says that `values` lie within `bounds`, naming those makes the check cheaper.
     """
     quoted: Any = values if shown is None else shown
     if isinstance(ok, bool | np.bool_):
@@ -120,7 +129,11 @@ def require(
         return values
     quoted = lax.stop_gradient(jnp.broadcast_to(quoted, ok.shape))
     site = Site(error, message, ok.shape, quoted.dtype).here()
-    failed = Verdict(_record(~ok, quoted), (site,)).enforce()
+    if bounds and _suits_kernel(quoted, *bounds):
+        record = _first_outside(quoted, low=bounds[0], high=bounds[1])
+    else:
+        record = _record(~ok, quoted)
+    failed = Verdict(record, (site,)).enforce()
     kept: Any = values
     routed: Any = jnp.where(
         failed | ~ok if shown is None else failed, np.array(safe, kept.dtype), kept
@@ -155,6 +168,24 @@ def _record(bad: jax.Array, values: jax.Array) -> jax.Array:
     )
     record: jax.Array = lax.cond(found != 0, lambda: _search(bad, values), no_fault)
     return record
+
+
+def _suits_kernel(x: jax.Array, low: int, high: int) -> bool:
+    if x.dtype not in (np.int32, np.int64) or x.size <= _SEARCH_AT_ONCE:
+        return False
+    own = np.iinfo(x.dtype)
+    return bool(own.min <= low <= high <= own.max and jax.typeof(x).sharding.mesh.empty)
+
+
+def _record_outside(x: jax.Array, *, low: int, high: int) -> jax.Array:
+    return _record((x < low) | (x > high), x)
+
+
+@dispatch.replaces(_record_outside)
+def _first_outside(x: jax.Array, *, low: int, high: int) -> Any:
+    """XLA runs a program of nothing but kernels at once, with no hand-over to another thread."""
+    record = jax.ShapeDtypeStruct((3,), widest(int))
+    return dispatch.call(".bounds:first_outside", [record], x.ravel(), low, high, plain=True)[0]
 
 
 def _search(bad: jax.Array, values: jax.Array) -> jax.Array:

@@ -36,7 +36,7 @@ def checked_integers(
     x = _addressable(values, name, largest)
     whole = " Only whole numbers are valid." if is_float(x.dtype) else ""
     message = f"{name}$at is $value, but {limit}.{whole} {advice}".rstrip()
-    x = require(_within(x, low, high), x, error, message, safe=max(low, 0))
+    x = require(_within(x, low, high), x, error, message, safe=max(low, 0), bounds=(low, high))
     return x.astype(index_dtype(largest))
 
 

@@ -72,11 +72,14 @@ def internal_operator(
     return declare
 
 
-def sparse_rule(*operators: Callable[..., Any], compiled: bool = True) -> Callable[[F], F]:
+def sparse_rule(
+    *operators: Callable[..., Any], compiled: bool | Callable[..., bool] = True
+) -> Callable[[F], F]:
     """Have a function serve the calls of `operators` that have a sparse argument.
 
     It gets every argument, defaults included, by position where the operator allows that. It
-    may return `NotImplemented`, and the operator then warns and computes dense.
+    may return `NotImplemented`, and the operator then warns and computes dense. `compiled` may be
+    a function of the same arguments, with the storage type in place of each array.
     """
 
     def register(rule: F) -> F:

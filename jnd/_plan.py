@@ -47,7 +47,7 @@ class Declaration:
     def __init__(self, name: str, body: Callable[..., Any], compiled: bool) -> None:
         self.name, self.body, self.compiled = name, body, compiled
         self.rule: Callable[..., Any] | None = None
-        self.rule_is_compiled = True
+        self.rule_is_compiled: bool | Callable[..., bool] = True
         self.plans: dict[tuple[Any, ...], Plan] = {}
         self.positional: list[_arguments.Parameter] = []
         self.named: dict[str, _arguments.Parameter] = {}
@@ -106,12 +106,14 @@ class Plan:
             slot: value if value is TRACED else op.parameter(slot).static(value)
             for slot, value in zip(key[::3], key[2::3], strict=True)
         }
+        pairs = zip(key[1::3], key[2::3], strict=True)
         try:
-            self._bind([None] * len(self.values))
+            call = self._bind([kind or "default" for kind, value in pairs if value is TRACED])
         except TypeError as error:
             raise CallError(f"{error}.") from None
         self.is_sparse = any(isinstance(kind, str) for kind in jax.tree.leaves(key[1::3]))
-        self.compiled = op.rule_is_compiled if self.is_sparse and op.rule else op.compiled
+        compiled = op.rule_is_compiled if self.is_sparse and op.rule else op.compiled
+        self.compiled = compiled(*call.args, **call.kwargs) if callable(compiled) else compiled
         # The bytes of programs so large that each call looks at the free memory, by input shapes.
         self.large: dict[tuple[Any, ...], int] = {}
         self.is_traced = False  # Its first program was counted when the plan was made.
@@ -137,7 +139,7 @@ class Plan:
         with _running(self.op.name):
             if self.is_sparse:
                 if self.op.rule:
-                    result = self._call(self.op.rule, leaves, self.op.rule_is_compiled)
+                    result = self._call(self.op.rule, leaves, self.compiled)
                     if result is not NotImplemented:
                         return result
                 leaves = _densified(leaves)

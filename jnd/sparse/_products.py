@@ -25,7 +25,15 @@ from jnd_sparse.entries import positions, take
 from jnd_sparse.formats import CSR, RowSparse, RowTerms, index_dtype
 
 
-@sparse_rule(dot, compiled=False)
+def _is_plain(
+    lhs: str, rhs: str, transpose_a: bool = False, transpose_b: bool = False, stype: Any = "default"
+) -> bool:
+    """Whether this is CSR times dense with a dense result, which has no capacity to choose."""
+    is_dense = stype == "default" or (stype is None and not transpose_a)
+    return (lhs, rhs) == ("csr", "default") and is_dense
+
+
+@sparse_rule(dot, compiled=_is_plain)
 def _dot(lhs: Any, rhs: Any, transpose_a: bool, transpose_b: bool, forward_stype: Any) -> Any:
     left, right = stype_of(lhs), stype_of(rhs)
     if left == right == "csr":
@@ -42,7 +50,7 @@ def _dot(lhs: Any, rhs: Any, transpose_a: bool, transpose_b: bool, forward_stype
     return trimmed(result) if result.stype == stype else cast_storage(result, stype)
 
 
-@sparse_rule(python_operators.matmul, compiled=False)
+@sparse_rule(python_operators.matmul, compiled=_is_plain)
 def _at_sign(lhs: Any, rhs: Any) -> Any:
     """As in SciPy, only two sparse factors give a sparse product."""
     if rhs.ndim not in (1, 2) or not lhs.ndim or lhs.shape[-1] != rhs.shape[0]:

@@ -171,3 +171,12 @@ def test_unchecked_programs_can_be_exported_and_leave_checks_on():
         assert exported(X, GOOD).call(X, GOOD)[0] == 6
     with pytest.raises(jnd.BoundsError):
         compiled(X, BAD)
+
+
+@pytest.mark.parametrize(("dtype", "bad"), [("int32", -1), ("int32", 9), ("int64", 2**32)])
+def test_the_first_bad_id_among_many_is_named(dtype, bad):
+    ids = np.tile(np.arange(9, dtype=dtype), (700, 1))
+    assert jnd.Embedding(jnd.array(ids, dtype=dtype), jnd.ones((9, 1))).size == ids.size
+    ids[600, 2], ids[699, 8] = bad, 77
+    with pytest.raises(jnd.BoundsError, match=rf"data\[600, 2\] is {bad},"):
+        jnd.Embedding(jnd.array(ids, dtype=dtype), jnd.ones((9, 1)))

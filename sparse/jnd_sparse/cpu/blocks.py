@@ -12,9 +12,10 @@ from jnd_sparse.cpu.lowlevel import jit
 from jnd_sparse.cpu.splitting import row_holding
 from jnd_sparse.cpu.vectors import Array, Code, Value, Variable, staged
 
-BLOCK = 2048
-# Whole vectors, and looking ahead, reach this far past the last entry.
-SLACK = 128
+BLOCK = 4096
+# Whole vectors reach this far past the last entry.
+SLACK = 32
+_ENTRIES_AHEAD = 256
 
 
 @jit
@@ -57,6 +58,8 @@ def pick_owned(
 
     def pick(start: Value, stop: Value, row: Value | None) -> None:
         for entry in code.range(start, stop, lanes):
+            indices.prefetch(entry + _ENTRIES_AHEAD)
+            data.prefetch(entry + _ENTRIES_AHEAD)
             inside = code.first_lanes(stop - entry, lanes)
             columns = indices.load_some(entry, inside)
             kept = inside & (columns - low < high - low)

@@ -48,6 +48,7 @@ def call(
     results: Sequence[Any],
     *operands: Any,
     aliases: Mapping[int, int] | None = None,
+    plain: bool = False,
 ) -> tuple[Any, ...]:
     """Run `kernel(pool, *operands, *results)`, from a function that `replaces` a twin.
 
@@ -55,18 +56,20 @@ def call(
     a Python int or a tuple of operands. A result is a `jax.ShapeDtypeStruct` or a tuple of them,
     and starts out holding any bits; one that nobody reads serves as scratch memory. `aliases`
     maps the position of an operand array to that of the result which starts out as it.
-    The kernel is compiled for each mix of dtypes and ranks, and not for shapes or ints.
+    The kernel is compiled for each mix of dtypes and ranks, and not for shapes or ints. `plain`
+    says that the integer arrays are not indices of a sparse array, which are stored as uint32.
     """
+    stored = (lambda array: array) if plain else _as_words
     results = tuple(results)
     with _registering:
         target = _register(kernel, *jax.tree.map(_describe, (operands, results)))
     leaves = jax.tree.leaves(operands)
-    arrays = [_as_words(leaf) for leaf in leaves if not isinstance(leaf, int)]
+    arrays = [stored(leaf) for leaf in leaves if not isinstance(leaf, int)]
     ints = [leaf for leaf in leaves if isinstance(leaf, int)]
     wanted, tree = jax.tree.flatten(results)
     outputs = jax.ffi.ffi_call(
         target,
-        [jax.eval_shape(_as_words, result) for result in wanted],
+        [jax.eval_shape(stored, result) for result in wanted],
         input_output_aliases=dict(aliases or {}),
     )(*arrays, **{f"int{i:02}": np.int64(value) for i, value in enumerate(ints)})
     restored = [

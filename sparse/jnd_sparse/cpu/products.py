@@ -4,21 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from jnd_sparse.cpu.blocks import BLOCK, SLACK, block_of, each_row, pick_owned, room
+from jnd_sparse.cpu.blocks import BLOCK, block_of, each_row, pick_owned, room
 from jnd_sparse.cpu.lowlevel import jit
-from jnd_sparse.cpu.spans import loop, u
+from jnd_sparse.cpu.spans import loop, u, use_huge_pages
 from jnd_sparse.cpu.splitting import entry_at, id_boundaries, row_boundary
 from jnd_sparse.cpu.threads import parallel, part_count, share, thread_count
 from jnd_sparse.cpu.vectors import Array, Code, Strip, Value, Variable, staged
 
 # Starting a row costs about as much as this many entries.
 ROW_COST = 4
-PRIVATE_BYTES = 1 << 20
+# A table this small stays in the second-level cache, where prefetching only costs time.
+CACHED_BYTES = 1 << 19
+LINES_AHEAD = 128
 
 
-def _lookahead(strip: Strip) -> int:
-    """How many entries ahead to prefetch, so that memory is kept busy."""
-    return SLACK // len(strip.starts)
+def _look_ahead(code: Code, strip: Strip, table: Array, ids: Array, at: Value) -> None:
+    """Prefetch a row that `ids` names after `at`, so far on that memory is kept busy."""
+    with code.when(table.size * table.itemsize > CACHED_BYTES):
+        strip.prefetch(table, ids.peek(at + LINES_AHEAD // len(strip.starts)) * table.shape[1])
 
 
 @staged
@@ -31,7 +34,7 @@ def _multiply_wide(
         for row, start, stop in each_row(code, indptr, rows, [code.word(0), data.size]):
             totals = [Variable(b.zeros(strip.lanes)) for _ in strip.starts]
             for entry in code.range(start, stop):
-                strip.prefetch(b, indices.peek(entry + _lookahead(strip)) * width)
+                _look_ahead(code, strip, b, indices, entry)
                 vectors = strip.load(b, code.minimum(indices[entry], height - 1) * width)
                 weight = data[entry]
                 for total, vector in zip(totals, vectors, strict=True):
@@ -81,19 +84,35 @@ def multiply_rows(matrix: Any, b: Any, first: int, last: int, terms: Any, out: A
         _multiply_block(matrix, b, block, terms, out[block[0][0] - first :])
 
 
+def _add_row(strip: Strip, out: Array, at: Value, weight: Value, vectors: list[Value]) -> None:
+    pairs = zip(strip.load(out, at), vectors, strict=True)
+    strip.store(out, at, [old + weight * new for old, new in pairs])
+
+
 @staged
-def _scatter(code: Code, terms: list[Array], count: Value, b: Array, out: Array) -> None:
+def _scatter_rows(code: Code, matrix: list[Array], b: Array, rows: list[Value], out: Array) -> None:
+    """Add the share of `matrix.T @ b` that comes from a range of `rows`."""
+    data, indices, indptr = matrix
+    height, width = out.shape
+    for strip in code.strips(b):
+        step = 1 if strip.lanes == 1 else width
+        for row, start, stop in each_row(code, indptr, rows, [code.word(0), data.size]):
+            vectors = strip.load(b, row * step)
+            for entry in code.range(start, stop):
+                _look_ahead(code, strip, out, indices, entry)
+                column = indices[entry]
+                with code.when(column < height):
+                    _add_row(strip, out, column * step, data[entry], vectors)
+
+
+@staged
+def _scatter_terms(code: Code, terms: list[Array], b: Array, out: Array) -> None:
     ids, sources, weights = terms
     width = b.shape[1]
-    for is_narrow in code.either(width <= 1):
-        for strip in [Strip(1, [code.word(0)])] if is_narrow else code.strips(b):
-            step = 1 if is_narrow else width
-            for i in code.range(0, count):
-                if not is_narrow:
-                    strip.prefetch(out, ids[i + _lookahead(strip)] * step)
-                at, weight = ids[i] * step, weights[i]
-                pairs = zip(strip.load(out, at), strip.load(b, sources[i] * step), strict=True)
-                strip.store(out, at, [old + weight * new for old, new in pairs])
+    for strip in code.strips(b):
+        for i in code.range(0, ids.size):
+            _look_ahead(code, strip, out, ids, i)
+            _add_row(strip, out, ids[i] * width, weights[i], strip.load(b, sources[i] * width))
 
 
 @staged
@@ -155,11 +174,15 @@ def _transposed_part(part: int, matrix: Any, b: Any, bounds: Any, copies: Any, o
     target = copies[copy - 1] if copy else out
     low, high = bounds[owner], bounds[owner + 1]
     target[low:high].fill(0)
+    if bounds.size == 2:
+        _scatter_rows(matrix, b, _row_range(indptr, copy, len(copies) + 1), target)
+        return
     terms = room(BLOCK, indices), room(BLOCK, indptr), room(BLOCK, data)
-    first, stop = share(entry_at(indptr, len(b), data.size), copy, len(copies) + 1)
-    for start in range(first, stop, BLOCK):
+    stop = entry_at(indptr, len(b), data.size)
+    for start in range(0, stop, BLOCK):
         block = block_of(indptr, 0, len(b), start, min(start + BLOCK, stop))
-        _scatter(terms, pick_owned(matrix, block, (low, high), terms), b, target)
+        count = pick_owned(matrix, block, (low, high), terms)
+        _scatter_terms((terms[0][:count], terms[1], terms[2]), b, target)
 
 
 @jit
@@ -183,8 +206,9 @@ def transposed_matmul(pool: int, matrix: Any, b: Any, out: Any) -> None:
     entries = entry_at(indptr, len(b), data.size)
     steps = work(indptr, len(b), data.size, width) + out.size // 16
     parts = min(part_count(pool, steps), thread_count(pool))
-    private = out.size * out.itemsize <= PRIVATE_BYTES and parts * out.size <= 4 * steps
+    private = (parts - 1) * out.nbytes <= 4 * work(indptr, len(b), data.size, 0)
     copies = np.empty((parts - 1 if private else 0, height, width), out.dtype)
+    use_huge_pages(copies)
     bounds = id_boundaries(indices[:entries], height, 1 if private else parts)
     parallel(pool, _transposed_part, parts, (matrix, b, bounds, copies, out))
     if len(copies):

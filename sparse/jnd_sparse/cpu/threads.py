@@ -27,7 +27,7 @@ from jnd_sparse.cpu.lowlevel import (
 )
 
 # Waking a thread takes about as long as this many simple steps.
-MIN_PART_WORK = 1 << 15
+MIN_PART_WORK = 1 << 13
 PARTS_PER_THREAD = 8
 
 _BODY, _ARGS, _PARTS, _NEXT, _DONE, _FAILED, _USERS, _JOB_BYTES = range(0, 64, 8)

@@ -187,7 +187,8 @@ class Strip:
     def prefetch(self, array: Array, row_start: Value) -> None:
         for start in self.starts[:: max(CACHE_LINE // (self.lanes * array.itemsize), 1)]:
             array.prefetch(row_start + start)
-        array.prefetch(row_start + self.starts[-1] + (self.lanes - 1))
+        if len(self.starts) > 1:
+            array.prefetch(row_start + self.starts[-1] + (self.lanes - 1))
 
 
 class Code:
