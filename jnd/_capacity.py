@@ -22,6 +22,8 @@ Sized: TypeAlias = tuple[Any, jax.Array]
 
 # Room for this many entries costs too little to ask the caller about.
 _AMPLE = 2**18
+# An eager result keeps this many times the room that it needs, rather than being made twice.
+_SPARE = 2
 
 
 def room_for(entries: int, stype: str, shape: tuple[int, ...]) -> int:
@@ -40,29 +42,30 @@ def sized(
     capacity: int | None = None,
     *,
     limit: int | None = None,
-    guess: Callable[[], int] = int,
+    guess: int = 0,
     advice: str = "Pass a larger capacity.",
 ) -> Any:
     """What `build` makes with enough room, given that `bound` entries always suffice.
 
-    With no `capacity`, an eager call tries `guess()`, which by default only counts the entries,
-    and builds again if that was wrong. A traced call cannot: it takes `bound`, or `limit` if that
+    With no `capacity`, an eager call tries room for `guess` entries, and builds again if that was
+    too little or far too much. A traced call cannot: it takes `bound`, or `limit` if that
     is less. Too little room is a `StorageError`.
     """
     if capacity is None:
         capacity = bound if limit is None else min(bound, limit)
         if capacity < bound or is_eager():
-            tried, needed = build(guess() if is_eager() else 0)
-            if (count := known(needed)) is not None:
-                room = room_for(int(count), tried.stype, tried.shape)
-                return tried if room == tried.capacity else build(room)[0]
+            tried, needed = build(min(guess and round_capacity(guess), bound) if is_eager() else 0)
+            if (found := known(needed)) is not None:
+                count = int(found)
+                room = room_for(count, tried.stype, tried.shape)
+                return tried if room <= tried.capacity <= _SPARE * room else build(room)[0]
     elif capacity < 0:
         raise ArgumentError(f"capacity is {capacity}, but cannot be negative.")
     result, needed = build(capacity)
     if capacity >= bound:
         return result
-    count = known(needed)
-    fits = (needed if count is None else int(count)) <= capacity
+    found = known(needed)
+    fits = (needed if found is None else int(found)) <= capacity
     message = f"there are $value entries to store, but the capacity is {capacity}. {advice}"
     values = require(fits, result._value.data, StorageError, message, shown=needed)
     return result._with_values(values)

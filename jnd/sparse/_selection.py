@@ -8,9 +8,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
-import numpy as np
 
-from jnd._capacity import Sized, likely_room, room_for, sized, trimmed
+from jnd._capacity import Sized, likely_room, sized, trimmed
 from jnd._core import ArrayLike, Operand, stype_of, unwrap, wrap
 from jnd._errors import DTypeError
 from jnd._failures import named_errors
@@ -98,18 +97,12 @@ def _lines(x: Any, chosen: Any, axis: int) -> Any:
     if axis:
         return sized(functools.partial(_column_slice, x, chosen), bound)
     build = functools.partial(_row_slice, x, chosen.start, len(chosen), chosen.step)
-    ids = functools.partial(np.arange, chosen.start, chosen.stop, chosen.step)
-    return sized(build, bound, guess=lambda: _room_for_rows(x, ids()))
+    return sized(build, bound, guess=_likely_entries(x, len(chosen), 0))
 
 
-def _room_for_rows(x: Any, ids: Any) -> int:
-    """Counting on the host saves a wait for the device. Invalid `ids` are refused later."""
-    indptr, rows = x._extent(), np.asarray(ids).ravel()
-    if rows.dtype.kind != "i" or not x.shape[0]:
-        return 0
-    rows = np.where(rows < 0, rows + np.int64(x.shape[0]), rows)
-    lengths = indptr[1:].take(rows, mode="clip") - indptr[:-1].take(rows, mode="clip")
-    return room_for(int(lengths.sum()), "csr", (len(rows), x.shape[1]))
+def _likely_entries(x: Any, lines: int, axis: int) -> int:
+    """A little over what this many average rows or columns hold."""
+    return int(1.1 * lines * x.capacity / max(x.shape[axis], 1))
 
 
 def _gathered(
@@ -125,7 +118,7 @@ def _gathered(
     build = functools.partial(_gather, x, ids, axis, name, mode, advice)
     bound = ids.size * min(x.shape[1 - axis], x.capacity)
     way_out = "Use sparse.take_rows(x, indices, capacity=n) with a larger n."
-    guess = int if axis else functools.partial(_room_for_rows, x, ids)
+    guess = _likely_entries(x, ids.size, axis)
     return sized(build, bound, capacity, limit=likely_room(x), guess=guess, advice=way_out)
 
 

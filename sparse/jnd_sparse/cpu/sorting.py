@@ -10,7 +10,7 @@ from jnd_sparse.cpu.lowlevel import intrinsic, jit
 from jnd_sparse.cpu.spans import clamp, loop, move, row_parts, row_share, span, u
 from jnd_sparse.cpu.threads import parallel
 
-_RUN = 32  # entries that are sorted by insertion, before runs are merged
+_RUN = 32  # entries that are sorted by rank, before runs are merged
 
 
 @intrinsic
@@ -44,17 +44,28 @@ def _merge_runs(start: int, middle: int, stop: int, pairs: Any, spare: Any) -> N
 
 
 @loop
+def _sort_run(start: int, size: int, indices: Any, pairs: Any, run: Any, ranks: Any) -> None:
+    """Count the keys that go before each key. That takes vector steps and no branches."""
+    for i in range(size):
+        run[i] = indices[u(start + i)]
+    for lane in range(_RUN):
+        ranks[lane] = 0
+    for i in range(size):
+        key = indices[u(start + i)]
+        for lane in range(_RUN):
+            ranks[lane] += (run[lane] > key) | ((run[lane] == key) & (np.int32(lane) > np.int32(i)))
+    for i in range(size):
+        pairs[0][u(start + ranks[i])], pairs[1][u(start + ranks[i])] = run[i], start + i
+
+
+@jit
 def _sort_part(part: int, parts: int, indices: Any, indptr: Any, pairs: Any, spare: Any) -> None:
-    keys, order = pairs
+    keys = pairs[0]
+    scratch = np.zeros(_RUN, keys.dtype), np.empty(_RUN, np.int32)
     for row in range(*row_share(indptr, part, parts)):
         start, stop = span(indptr, row, keys.size)
-        for entry in range(start, stop):
-            key, at = indices[u(entry)], entry
-            first = entry - ((entry - start) & (_RUN - 1))
-            while at > first and keys[u(at - 1)] > key:
-                keys[u(at)], order[u(at)] = keys[u(at - 1)], order[u(at - 1)]
-                at -= 1
-            keys[u(at)], order[u(at)] = key, entry
+        for first in range(start, stop, _RUN):
+            _sort_run(first, min(stop - first, _RUN), indices, pairs, *scratch)
         run = _RUN
         while run < stop - start:
             for middle in range(start + run, stop, 2 * run):
