@@ -11,7 +11,7 @@ from typing import Any
 from jnd._arguments import Parameter, parameters
 from jnd._errors import Error, FormatError
 from jnd._models.attributes import parsed
-from jnd._models.operators import DEFAULTS, Function, function_for
+from jnd._models.operators import DEFAULTS, Function, function_for, without_label
 from jnd._models.symbol_file import Entry, Node
 
 # What the walk decides, and a file has no say in.
@@ -29,6 +29,8 @@ class Call:
 
     def __call__(self, arrays: Sequence[Any], **supplied: Any) -> list[Any]:
         by_name = dict(zip(self.slots, arrays, strict=False))
+        if self.label and by_name["label"] is None:
+            return [without_label(self.function, **by_name, **self.options)]
         results = self.function(*arrays[len(by_name) :], **by_name, **self.options | supplied)
         return list(results) if isinstance(results, list | tuple) else [results]
 

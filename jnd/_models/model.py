@@ -34,7 +34,8 @@ _WEIGHT_SLOTS = ("weight", "bias", "gamma", "beta", "moving_mean", "moving_var",
 class Model:
     """The function that `load_model` returns. It holds no weights and no state.
 
-    `inputs` names the arrays that a call needs, and `labels` those that only gradients need.
+    `inputs` names the arrays that a call needs, and `labels` those of its loss heads, which are
+    optional.
     """
 
     def __init__(self, program: Program, parameters: Sequence[str]) -> None:

@@ -136,6 +136,21 @@ def _pick(
     return op.pick(data, at, axis, keepdims, mode or "clip")
 
 
+def without_label(
+    head: Function,
+    data: ArrayLike,
+    multi_output: bool = False,
+    preserve_shape: bool = False,
+    **loss_options: Any,
+) -> Any:
+    """What a loss head predicts, with the ordinary gradient, for the caller's own loss to use."""
+    if head is not op.SoftmaxOutput:
+        return op.sigmoid(data) if head is op.LogisticRegressionOutput else op.identity(data)
+    if multi_output or preserve_shape:
+        return op.softmax(data, axis=1 if multi_output else -1)
+    return op.reshape_like(op.softmax(op.flatten(data)), data)
+
+
 # Defaults of MXNet's that the rest of a graph relies on.
 DEFAULTS = {"topk": {"dtype": "float32"}, "argsort": {"dtype": "float32"}}
 

@@ -115,6 +115,25 @@ def test_fine_tuning_under_jit_vmap_and_grad(opened):
     assert not grads["bn_moving_var"].asnumpy().any()
 
 
+def test_a_head_with_no_label_serves_the_callers_loss(opened):
+    apply, params = opened(classifier(), WEIGHTS)
+    loss = jnd.jit(jnd.grad(lambda params: -apply(params, data=IMAGES)[0][:, 1].log().sum()))
+    assert_close((loss(params)["fc_bias"],), [(probabilities() - [0, 1]).sum(0)])
+
+
+def test_what_each_head_predicts(opened):
+    cases = [
+        (node("SoftmaxOutput", "a", "x", "y"), scipy.special.softmax(IMAGES, (1, 2, 3))),
+        (node("Softmax", "b", "x", "y", multi_output=True), scipy.special.softmax(IMAGES, 1)),
+        (node("Softmax", "c", "x", "y", preserve_shape=True), scipy.special.softmax(IMAGES, 3)),
+        (node("LogisticRegressionOutput", "d", "x", "y"), scipy.special.expit(IMAGES)),
+        (node("SVMOutput", "e", "x", "y", margin=2), IMAGES),
+    ]
+    nodes, want = zip(*cases, strict=True)
+    apply, params = opened(symbol(*nodes, heads="abcde"))
+    assert_close(apply(params, x=IMAGES), want)
+
+
 def test_training_gives_new_statistics(opened):
     apply, params = opened(classifier(), WEIGHTS, outputs="bn_output")
     assert "fc_weight" not in params
