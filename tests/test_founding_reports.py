@@ -28,6 +28,7 @@ def test_shapes_are_checked_before_work_is_queued():
 
 
 @pytest.mark.large
+@pytest.mark.usefixtures("on_cpu")
 def test_a_huge_array_prints_without_a_copy():
     x = jnd.zeros(shape=(34_000_000, 128))
     tracemalloc.start()

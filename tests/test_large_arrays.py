@@ -18,6 +18,7 @@ def x():
     return jnd.jit(lambda: jnd.ones((ROWS, COLUMNS), dtype="uint8").at[-1, -2].set(9))()
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_size_reshape_and_printing(x):
     assert x.size == SIZE > 2**32
     assert str(x).endswith(" [1 1 1 ... 1 9 1]]\n<NDArray 34000000x128 @cpu(0)>")

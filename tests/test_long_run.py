@@ -16,6 +16,7 @@ def loss(table, ids, targets):
 @pytest.mark.parametrize(
     ("steps", "period"), [(400, 20), pytest.param(100_000, 1000, marks=pytest.mark.large)]
 )
+@pytest.mark.usefixtures("on_cpu")
 def test_bad_batches_leave_no_trace(steps, period, compiles):
     rng = np.random.default_rng(0)
     batches = [

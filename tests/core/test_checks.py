@@ -11,7 +11,7 @@ import jnd
 X = jnd.array([1.0, 2.0, 3.0, 4.0])
 GOOD, BAD = jnd.array([1, 3], dtype="int32"), jnd.array([1, 7], dtype="int32")
 MESSAGE = r"x\[key\]: index\[1\] is 7, but axis 0 has size 4"
-MESH = jax.make_mesh((2,), ("d",), (jax.sharding.AxisType.Auto,), devices=jax.devices()[:2])
+MESH = jax.make_mesh((2,), ("d",), (jax.sharding.AxisType.Auto,), devices=jax.devices("cpu")[:2])
 
 
 def total(x, i):
@@ -157,6 +157,7 @@ def scanned_per_device(x, i):
 @pytest.mark.parametrize(
     ("jit", "error"), [(jnd.jit, jnd.BoundsError), (jax.jit, jax.errors.JaxRuntimeError)]
 )
+@pytest.mark.usefixtures("on_cpu")
 def test_sharded_indices(jit, error, f):
     with pytest.raises(error, match="is 7, but axis 0 has size 4"):
         jax.block_until_ready(jit(f)(X, split_up(BAD)))

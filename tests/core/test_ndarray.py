@@ -43,12 +43,14 @@ def test_masks_combine_and_count():
     assert not (x > 6).all()
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_printing_follows_mxnet():
     assert repr(jnd.array([[1, 2], [3, 4]])) == "\n[[1. 2.]\n [3. 4.]]\n<NDArray 2x2 @cpu(0)>"
     long = np.arange(7 * 500, dtype="int32").reshape(7, 500)
     assert str(to_jnd(long)) == f"\n{long}\n<NDArray 7x500 @cpu(0)>"
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_a_notebook_shows_the_facts_and_the_pattern():
     def shown(array):
         return ElementTree.fromstring(array._repr_html_().replace("&middot;", ""))
@@ -161,12 +163,13 @@ def test_changing_numbers_compile_nothing(compiles):
     assert compiles == []
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_ever_new_shapes_keep_a_bounded_number_of_programs(monkeypatch):
     def programs_after(sizes):
         for size in sizes:
             jnd.array(np.ones(size)).cos()
         gc.collect()
-        return len(jax.devices()[0].client.live_executables())
+        return len(jax.devices("cpu")[0].client.live_executables())
 
     monkeypatch.setattr(jnd._plan, "MAX_PROGRAMS", 4)
     before = programs_after(range(100, 105))

@@ -121,6 +121,7 @@ def test_a_bad_id_raises(outer):
         gradient(jnd.array(TABLE), IDS + 2)
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_a_donated_step_makes_no_table_sized_buffer():
     optimizer = jnd.optim.adam()
 

@@ -12,6 +12,7 @@ import pytest
 
 from jnd_sparse.cpu import abi, cache, dispatch, handler
 
+pytestmark = pytest.mark.usefixtures("on_cpu")
 KERNEL = "engine.sample_kernels:shift"
 X = np.arange(3000, dtype=np.int32).reshape(1000, 3)
 

@@ -47,6 +47,7 @@ def test_kernel_and_twin_agree_with_numpy(shape, k, dtype, descending):
 
 
 @pytest.mark.parametrize(("size", "is_native"), [(100, False), (100_000, True)])
+@pytest.mark.usefixtures("on_cpu")
 def test_only_large_inputs_reach_the_kernel(size, is_native):
     find = jax.jit(functools.partial(first_positions, k=3, descending=False))
     assert ("jnd_smallest" in find.lower(np.zeros((1, size), "float32")).as_text()) == is_native

@@ -365,6 +365,7 @@ def test_corrupt_structure_does_no_harm(name):
 
 
 @pytest.mark.large
+@pytest.mark.usefixtures("on_cpu")
 def test_kernels_stay_in_bounds():
     chosen = "corrupt or threads or too_little or no_rows"
     command = [sys.executable, "-m", "pytest", "-qx", "--large", __file__, "-k", chosen]

@@ -108,6 +108,7 @@ def test_nan_gradient_is_not_clipped_away():
 
 
 @pytest.mark.parametrize("form", ["product", "lookup"])
+@pytest.mark.usefixtures("on_cpu")
 def test_donated_step_copies_no_table(form):
     a = padded(matrix([5] * 8, 100_000), padding=0)
 

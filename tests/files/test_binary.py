@@ -63,6 +63,7 @@ def assert_holds(array, want, stype="default"):
 
 
 @pytest.mark.parametrize("version", [0, V1, V2, V3])
+@pytest.mark.usefixtures("on_cpu")
 def test_every_version_opens_from_any_device(version):
     arrays = dense(TABLE, version, device=(2, 3)), dense(TABLE[0].astype("int32"), version)
     first, second = jnd.load_frombuffer(file(*arrays))

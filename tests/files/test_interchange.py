@@ -15,6 +15,7 @@ from jax.experimental.sparse import BCOO, BCSR
 import jnd
 from cases import normal
 
+pytestmark = pytest.mark.usefixtures("on_cpu")
 TABLE = np.array([[0, 2, 0, 0], [0, 0, 0, 0], [3, 0, 4, -5]], "float32")
 
 
@@ -56,7 +57,7 @@ def test_a_capsule_is_used_once():
 
 
 def test_a_sharded_array_is_exported_whole():
-    columns = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "x"), jax.P(None, "x"))
+    columns = jax.NamedSharding(jax.sharding.Mesh(jax.devices("cpu"), "x"), jax.P(None, "x"))
     x = jnd.NDArray(jax.device_put(TABLE, columns))
     np.testing.assert_array_equal(jnp.from_dlpack(x), TABLE)
 

@@ -76,7 +76,7 @@ def test_a_checkpoint_of_version_0_1_still_opens(tmp_path):
 
 
 def test_placement_follows_like(tmp_path):
-    rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "x"), jax.P("x"))
+    rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices("cpu"), "x"), jax.P("x"))
     tree = [jnd.NDArray(jax.device_put(X, rows)), jnd.array(Y, ctx=jnd.cpu(2))]
     jnd.io.save_tree(tmp_path / "run", tree)
     x, y = jnd.io.load_tree(tmp_path / "run", tree)

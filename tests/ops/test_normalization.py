@@ -86,7 +86,7 @@ def test_sync_batch_norm_pools_the_statistics_of_all_shards():
     split, whole = PartitionSpec("batch"), PartitionSpec()
     normalize = jax.shard_map(
         lambda x: contrib.SyncBatchNorm(x, *STATE, **TRAINING),
-        mesh=jax.sharding.Mesh(jax.devices(), "batch"),
+        mesh=jax.sharding.Mesh(jax.devices("cpu"), "batch"),
         in_specs=split,
         out_specs=(split, whole, whole),
     )

@@ -138,6 +138,7 @@ def test_uniform_stays_inside_a_range_that_its_type_barely_resolves(dtype):
     assert ((sample >= low) & (sample < high)).all()
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_uniform_past_2_to_the_32_needs_no_temporaries_and_does_not_repeat():
     def huge(key):
         return random.uniform(shape=(2**25 + 1, 128), dtype="float16", key=key)

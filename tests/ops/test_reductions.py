@@ -81,6 +81,7 @@ def test_long_float32_sums_stay_accurate(shape, axis):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "float16", "bool"])
+@pytest.mark.usefixtures("on_cpu")
 def test_huge_sums_store_no_converted_copy(dtype):
     huge = jax.ShapeDtypeStruct((34_000_000, 128), dtype)
     program = jax.jit(lambda x: (jnd.sum(x, axis=0), jnd.mean(x), jnd.max(x))).lower(huge).compile()
