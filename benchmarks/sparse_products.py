@@ -26,8 +26,10 @@ FILE_WIDTHS = (1, 16, 100)
 BCOO_VALUES = 2**25
 
 
-def with_jnd(x: Matrix, b: np.ndarray, transpose: bool, wrap: Any = lambda f: f) -> Any:
-    product = wrap(lambda x, b: jnd.sparse.dot(x, b, transpose, forward_stype="default"))
+def with_jnd(
+    x: Matrix, b: np.ndarray, transpose: bool, wrap: Any = lambda f: f, stype: Any = "default"
+) -> Any:
+    product = wrap(lambda x, b: jnd.sparse.dot(x, b, transpose, forward_stype=stype))
     factors = jnd.sparse.csr_matrix(x), jnd.array(b)
     return lambda: jax.block_until_ready(product(*factors))
 
@@ -82,7 +84,9 @@ def case(
     }
     if rows**2 < sparse_inputs.MXNET_LIMIT:
         contenders["MXNet"] = InMXNet("sparse", "product")
-    if not transpose:
+    if transpose:
+        contenders["jnd, row_sparse"] = functools.partial(with_jnd, stype="row_sparse")
+    else:
         contenders["BCSR"] = functools.partial(with_jax, BCSR)
     if entries * width <= BCOO_VALUES:
         contenders["BCOO"] = functools.partial(with_jax, BCOO)

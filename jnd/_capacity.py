@@ -79,8 +79,13 @@ def resized(data: ArrayLike, capacity: int) -> Sized:
 
 
 def trimmed(result: Any) -> Any:
-    """An eager result without its spare room, so that repeated sums do not grow."""
+    """An eager result without much spare room, so that repeated sums do not grow."""
     if result.stype == "default" or not is_eager():
         return result
     room = room_for(result.nnz, result.stype, result.shape)
-    return resized(result, room)[0] if room < result.capacity else result
+    is_round = result.capacity == room_for(result.capacity, result.stype, result.shape)
+    return (
+        result
+        if result.capacity <= room * (_SPARE if is_round else 1)
+        else resized(result, room)[0]
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -21,7 +22,7 @@ from jnd._shapes import require_rank, require_shape
 from jnd.sparse._arrays import CSRNDArray
 from jnd.sparse._support import dense_type, fall_back, parts_of, require_stype, row_sums, with_dtype
 from jnd_sparse import convert, products, rows, select, spgemm
-from jnd_sparse.entries import positions, take
+from jnd_sparse.entries import positions
 from jnd_sparse.formats import CSR, RowSparse, RowTerms, index_dtype
 
 
@@ -75,10 +76,8 @@ def _transposed_rows(x: CSR, b: jax.Array) -> RowSparse:
     if width > x.capacity:
         return rows.sum_terms(_transposed_terms(x, b))
     # All the rows are then no more than the entries, and far quicker than sorting those.
-    is_used = jnp.zeros(width, bool).at[x.live_indices(width)].set(True, mode="drop")
-    used, _ = convert.true_positions(is_used, width)
-    product = _times(x, b, True)
-    return RowSparse(take(product, used.indices), used.indices, used.count, product.shape)
+    product, shape = rows.transposed_rows(x, rows.as_matrix(b)), (width, *b.shape[1:])
+    return replace(product, data=product.data.reshape(shape), shape=shape)
 
 
 def _times_stored_rows(x: CSR, b: RowSparse) -> jax.Array:

@@ -13,6 +13,7 @@ from jax import lax
 
 from jnd_sparse import gpu, meshes, shards
 from jnd_sparse.cpu import dispatch
+from jnd_sparse.entries import arrays
 from jnd_sparse.formats import CSR, entry_rows, index_dtype, sum_dtype
 from jnd_sparse.primitives import ad, batching, define_primitive, mlir, result_like, vary_alike
 
@@ -61,19 +62,25 @@ def portable_sampled_matmul(pattern: CSR, left: jax.Array, right: jax.Array) -> 
     return jnp.where(pattern.live(), sums, 0).astype(left.dtype)
 
 
-def _suits_kernel(a: CSR, *dense: jax.Array, **_: Any) -> bool:
+def suits_kernel(a: CSR, *dense: jax.Array, **_: Any) -> bool:
+    """Whether the CPU's kernels take these factors."""
     return all(a.shape) and dispatch.are_filled_floats(a.data, *dense)
 
 
-@dispatch.replaces(portable_matmul, when=_suits_kernel)
+def operand(a: CSR) -> tuple[jax.Array, ...]:
+    """`a` for those kernels, which keep row numbers in the dtype of `indptr`."""
+    data, indices, indptr = arrays(a)
+    return data, indices, indptr.astype(jnp.promote_types(indptr.dtype, index_dtype(a.shape[0])))
+
+
+@dispatch.replaces(portable_matmul, when=suits_kernel)
 def _matmul(a: CSR, b: jax.Array, *, transpose: bool = False) -> Any:
     out = jax.ShapeDtypeStruct((a.shape[transpose], b.shape[1]), b.dtype)
     kernel = ".products:transposed_matmul" if transpose else ".products:matmul"
-    indptr = a.indptr.astype(jnp.promote_types(a.indptr.dtype, index_dtype(a.shape[0])))
-    return dispatch.call(kernel, [out], (a.data, a.indices, indptr), b)[0]
+    return dispatch.call(kernel, [out], operand(a), b)[0]
 
 
-@dispatch.replaces(portable_sampled_matmul, when=_suits_kernel)
+@dispatch.replaces(portable_sampled_matmul, when=suits_kernel)
 def _sampled_matmul(pattern: CSR, left: jax.Array, right: jax.Array) -> Any:
     out = jax.ShapeDtypeStruct((pattern.capacity,), left.dtype)
     structure = pattern.indices, pattern.indptr

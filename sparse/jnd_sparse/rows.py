@@ -1,6 +1,7 @@
 """Summing the terms of a row-sparse array."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -8,9 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jnd_sparse import products
+from jnd_sparse import convert, products
 from jnd_sparse.cpu import dispatch
+from jnd_sparse.entries import take
 from jnd_sparse.formats import CSR, RowSparse, RowTerms, entry_rows, index_dtype
+
+_ROWS_PER_TERM = 128
 
 
 class Groups(NamedTuple):
@@ -62,6 +66,11 @@ def _fits_a_word(ids: jax.Array, *_: Any, height: int, sources: int, dtype: Any)
     return is_small and min(ids.size, height, sources) > 0 and dtype in dispatch.FLOATS
 
 
+def _as_operand(ids: jax.Array, indptr: Any, weights: Any, dtype: Any) -> tuple[jax.Array, ...]:
+    weights = jnp.ones(ids.size, dtype) if weights is None else weights
+    return weights, ids, jnp.zeros(0, index_dtype(ids.size)) if indptr is None else indptr
+
+
 @dispatch.replaces(portable_group, when=_fits_a_word)
 def _group(
     ids: jax.Array, indptr: Any, weights: Any, *, height: int, sources: int, dtype: Any
@@ -74,11 +83,7 @@ def _group(
         array((entries,), index_dtype(sources)),
         array((entries,), dtype),
     )
-    terms = (
-        jnp.ones(entries, dtype) if weights is None else weights,
-        ids,
-        jnp.zeros(0, index_dtype(entries)) if indptr is None else indptr,
-    )
+    terms = _as_operand(ids, indptr, weights, dtype)
     results = out, array((), index_dtype(capacity))
     (unique, starts, columns, data), count = dispatch.call(
         ".grouping:group", results, terms, height
@@ -87,8 +92,8 @@ def _group(
     return Groups(unique[:capacity], count, matrix)
 
 
-def group(terms: RowTerms, dtype: Any) -> Groups:
-    """Sort the terms by the row they add to, with weights of type `dtype`."""
+def _checked(terms: RowTerms, dtype: Any) -> RowTerms:
+    """`terms` with 32- or 64-bit ids, and weights of type `dtype`. Kernels trust static shapes."""
     ids, indptr, height, sources = terms.ids, terms.indptr, terms.shape[0], len(terms.values)
     weights = None if terms.weights is None else terms.weights.astype(dtype)
     fits = (
@@ -100,11 +105,60 @@ def group(terms: RowTerms, dtype: Any) -> Groups:
         raise TypeError(f"the shapes in {jax.tree.map(jnp.shape, terms)} do not fit together")
     if ids.dtype not in (np.int32, np.int64):
         ids = ids.astype(np.int64 if ids.dtype.itemsize == 8 else index_dtype(height))
-    return _group(ids, indptr, weights, height=height, sources=sources, dtype=np.dtype(dtype))
+    return replace(terms, ids=ids, weights=weights)
+
+
+def group(terms: RowTerms, dtype: Any) -> Groups:
+    """Sort the terms by the row they add to, with weights of type `dtype`."""
+    terms = _checked(terms, dtype)
+    options = {"height": terms.shape[0], "sources": len(terms.values), "dtype": np.dtype(dtype)}
+    return _group(terms.ids, terms.indptr, terms.weights, **options)
+
+
+def _sum_groups(terms: RowTerms) -> RowSparse:
+    ids, count, matrix = group(terms, terms.values.dtype)
+    sums = products.matmul(matrix, as_matrix(terms.values))
+    return RowSparse(sums.reshape(len(ids), *terms.shape[1:]), ids, count, terms.shape)
+
+
+def are_scalars(terms: RowTerms) -> bool:
+    """Whether rows have one element, and are so few that a bitmap of them beats a sort."""
+    sources, entries = len(terms.values), terms.ids.size
+    is_small = 0 < terms.shape[0] <= _ROWS_PER_TERM * entries and max(sources, entries) < 2**31
+    return is_small and terms.values.size == sources and dispatch.are_filled_floats(terms.values)
+
+
+@dispatch.replaces(_sum_groups, when=are_scalars)
+def _sum_scalars(terms: RowTerms) -> RowSparse:
+    height, entries, dtype = terms.shape[0], terms.ids.size, terms.values.dtype
+    capacity, array = min(entries, height), jax.ShapeDtypeStruct
+    out = array((entries,), index_dtype(height)), array((entries,), dtype)
+    operands = _as_operand(terms.ids, terms.indptr, terms.weights, dtype), terms.values.ravel()
+    results = out, array((), index_dtype(capacity))
+    (ids, sums), count = dispatch.call(".grouping:sum_scalars", results, *operands, height)
+    sums = sums[:capacity].reshape(capacity, *terms.shape[1:])
+    return RowSparse(sums, ids[:capacity], count, terms.shape)
 
 
 def sum_terms(terms: RowTerms) -> RowSparse:
     """Add up the terms of each row. The capacity is the lesser of their number and the height."""
-    ids, count, matrix = group(terms, terms.values.dtype)
-    sums = products.matmul(matrix, as_matrix(terms.values))
-    return RowSparse(sums.reshape(len(ids), *terms.shape[1:]), ids, count, terms.shape)
+    return _sum_scalars(_checked(terms, terms.values.dtype))
+
+
+def _used_rows(a: CSR, b: jax.Array) -> RowSparse:
+    height = a.shape[1]
+    is_used = jnp.zeros(height, bool).at[a.live_indices(height)].set(True, mode="drop")
+    used, _ = convert.true_positions(is_used, height)
+    product = products.matmul(a, b, transpose=True)
+    return RowSparse(take(product, used.indices), used.indices, used.count, product.shape)
+
+
+@dispatch.replaces(_used_rows, when=products.suits_kernel)
+def transposed_rows(a: CSR, b: jax.Array) -> RowSparse:
+    """The rows of `a.T @ b` whose columns in `a` hold an entry, with room for all rows."""
+    if b.shape[0] != a.shape[0]:
+        raise TypeError(f"a CSR matrix of shape {a.shape} does not fit {b.shape}")
+    shape, array, index = (a.shape[1], b.shape[1]), jax.ShapeDtypeStruct, index_dtype(a.shape[1])
+    results = array(shape, b.dtype), array(shape[:1], index), array((), index)
+    data, ids, count = dispatch.call(".products:transposed_rows", results, products.operand(a), b)
+    return RowSparse(data, ids, count, shape)

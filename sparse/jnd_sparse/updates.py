@@ -57,6 +57,8 @@ def _lazy_step(rule: Rule, hyper: jax.Array, tables: Tables, grad: RowSparse | R
 
 def _update(tables: Tables, hyper: jax.Array, grad: RowSparse | RowTerms, *, rule: Rule) -> Tables:
     matrix: CSR | None = None
+    if isinstance(grad, RowTerms) and rows.are_scalars(grad) and grad.values.dtype == hyper.dtype:
+        grad = rows.sum_terms(grad)
     if isinstance(grad, RowTerms):
         values, (ids, count, matrix) = grad.values, rows.group(grad, hyper.dtype)
     else:

@@ -51,6 +51,10 @@ CASES = {
     "no terms": lambda: lookups(int32([]), 6),
     "no rows": lambda: lookups(int32([0]), 0),
     "scalar rows": lambda: lookups(int32([2, 2, 0]), 3, ()),
+    "scalar rows, wild ids": lambda: lookups(int32([5, -1, 32, 70, -(2**31), 31, 5]), 70, ()),
+    "scalar rows, threaded": lambda: lookups(int32(RNG.zipf(1.2, 50_000) % 10**6), 10**6, (1,)),
+    "scalar rows, csr": lambda: transposed_terms(padded(SMALL), jnp.float32(dense(7))),
+    "negative ids, tall": lambda: lookups(int32([-1, 3, -(2**31)] * 40), 2**40),
     "matrix rows": lambda: lookups(int32([2, 2, 0]), 3, (2, 3)),
     "narrow ids": lambda: lookups(np.uint8([255, 3, 255]), 1000),
     "threaded, uniform": lambda: lookups(int32(RNG.integers(-9, 2**31 - 1, 50_000)), 2**31 - 1),
@@ -79,6 +83,16 @@ def test_portable_twin(name, monkeypatch):
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, np.float64])
 def test_float_types(dtype):
     check(lookups(int32([1] * 5000 + [0]), 4, dtype=dtype))
+
+
+@pytest.mark.parametrize("width", [1, 21])
+@pytest.mark.parametrize("source", [SMALL, matrix([20] * 4000, 50_000)], ids=["small", "threaded"])
+def test_transposed_rows_are_those_of_the_used_columns(source, width):
+    b = dense(source.shape[0], width)
+    result = jax.jit(rows.transposed_rows)(padded(source), jnp.float32(b))
+    used = np.unique(source.indices)
+    np.testing.assert_array_equal(np.asarray(result.indices)[: result.count], used)
+    assert_close(np.asarray(result.data)[: result.count], (source.T @ b)[used])
 
 
 def test_derivatives():

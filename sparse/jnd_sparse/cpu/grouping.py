@@ -1,7 +1,8 @@
-"""The kernel that groups terms by the row they add to.
+"""Kernels that group terms by the row they add to.
 
-Each thread owns a range of ids. It packs its entries into words, the id above the position, and
-radix-sorts them. The sort is stable, so the result does not depend on how the ranges fall.
+A `matrix` holds the weights, the ids and any `indptr` of the terms, and results have room for all
+of them. Each thread owns a range of ids. It packs its entries into words, the id above the
+position, and radix-sorts them. The sort is stable, so the ranges have no effect on the result.
 """
 
 from typing import Any
@@ -11,7 +12,7 @@ from numpy import uint64 as unsigned  # Numba tests a signed index for wraparoun
 
 from jnd_sparse.cpu.blocks import pick_owned, room
 from jnd_sparse.cpu.lowlevel import jit
-from jnd_sparse.cpu.spans import move
+from jnd_sparse.cpu.spans import count_bits, move
 from jnd_sparse.cpu.splitting import entry_at, id_boundaries
 from jnd_sparse.cpu.threads import parallel, part_count, thread_count
 
@@ -52,35 +53,6 @@ def radix_sort(words: Any, spare: Any, shift: int, bits: int) -> Any:
 
 
 @jit
-def _group_part(part: int, matrix: Any, bounds: Any, spans: Any, out: Any) -> None:
-    weights, ids, indptr = matrix
-    rows, starts, sorted_sources, sorted_weights = out
-    low, high = bounds[part], bounds[part + 1]
-    offset, size = _count_below(ids, low), _count_below(ids, high)
-    owned = (
-        room(size - offset, ids),
-        room(size - offset, sorted_sources),
-        room(size - offset, weights),
-    )
-    size = pick_owned(matrix, ((0, indptr.size - 1), (0, ids.size)), (low, high), owned)
-
-    shift, words = bit_length(size), np.empty((2, size), np.int64)
-    for i in range(size):
-        words[0, i] = owned[0][i] - low << shift | i
-    order = radix_sort(words[0], words[1], shift, bit_length(high - low - 1))
-
-    previous, count = -1, offset
-    for i in range(size):
-        key, position = order[i] >> shift, unsigned(order[i] & (1 << shift) - 1)
-        rows[unsigned(count)], starts[unsigned(count)] = low + key, offset + i
-        count += key != previous
-        previous = key
-        sorted_sources[unsigned(offset + i)] = owned[1][position]
-        sorted_weights[unsigned(offset + i)] = owned[2][position]
-    spans[part, 0], spans[part, 1], spans[part, 2] = offset, count, offset + size
-
-
-@jit
 def _count_below(ids: Any, limit: int) -> int:
     count = 0
     for entry in range(ids.size if limit else 0):
@@ -89,22 +61,95 @@ def _count_below(ids: Any, limit: int) -> int:
 
 
 @jit
-def group(pool: int, matrix: Any, limit: int, out: Any, count: Any) -> None:
-    """`matrix` holds the weights, the ids and any `indptr`. `out` has room for all ids."""
+def _owned_terms(matrix: Any, low: int, high: int, like_sources: Any) -> Any:
+    """Where the results for the ids `low` to `high` go, and their ids, sources and weights."""
     weights, ids, indptr = matrix
-    rows, starts = out[0], out[1]
+    offset = _count_below(ids, low)
+    size = _count_below(ids, high) - offset
+    owned = room(size, ids), room(size, like_sources), room(size, weights)
+    size = pick_owned(matrix, ((0, indptr.size - 1), (0, ids.size)), (low, high), owned)
+    return offset, owned[0][:size], owned[1], owned[2]
+
+
+@jit
+def _plan(pool: int, matrix: Any, limit: int) -> Any:
+    """`matrix` without padding, the range of ids of each part, and room for its `spans`."""
+    weights, ids, indptr = matrix
     if indptr.size:
         ids = ids[: entry_at(indptr, indptr.size - 1, ids.size)]
     parts = min(part_count(pool, 4 * ids.size), thread_count(pool))
-    bounds = id_boundaries(ids, limit, parts)
-    spans = np.empty((parts, 3), np.int64)
-    parallel(pool, _group_part, parts, ((weights, ids, indptr), bounds, spans, out))
+    return (weights, ids, indptr), id_boundaries(ids, limit, parts), np.empty((parts, 3), np.int64)
 
-    total = spans[0, 1]
-    for part in range(1, parts):
+
+@jit
+def _close_gaps(spans: Any, array: Any) -> int:
+    """Move together what the parts wrote from `spans[:, 0]` to `spans[:, 1]`, and count it."""
+    total = 0
+    for part in range(len(spans)):
         found = spans[part, 1] - spans[part, 0]
-        move(rows, total, rows, spans[part, 0], found)
-        move(starts, total, starts, spans[part, 0], found)
+        move(array, total, array, spans[part, 0], found)
         total += found
-    starts[total:].fill(spans[parts - 1, 2])
-    count[()] = total
+    return total
+
+
+@jit
+def _group_part(part: int, matrix: Any, bounds: Any, spans: Any, out: Any) -> None:
+    rows, starts, sorted_sources, sorted_weights = out
+    low, high = bounds[part], bounds[part + 1]
+    offset, ids, sources, weights = _owned_terms(matrix, low, high, sorted_sources)
+
+    shift, words = bit_length(ids.size), np.empty((2, ids.size), np.int64)
+    for i in range(ids.size):
+        words[0, i] = ids[i] - low << shift | i
+    order = radix_sort(words[0], words[1], shift, bit_length(high - low - 1))
+
+    previous, count = -1, offset
+    for i in range(ids.size):
+        key, position = order[i] >> shift, unsigned(order[i] & (1 << shift) - 1)
+        rows[unsigned(count)], starts[unsigned(count)] = low + key, offset + i
+        count += key != previous
+        previous = key
+        sorted_sources[unsigned(offset + i)] = sources[position]
+        sorted_weights[unsigned(offset + i)] = weights[position]
+    spans[part, 0], spans[part, 1], spans[part, 2] = offset, count, offset + ids.size
+
+
+@jit
+def group(pool: int, matrix: Any, limit: int, out: Any, count: Any) -> None:
+    rows, starts = out[0], out[1]
+    matrix, bounds, spans = _plan(pool, matrix, limit)
+    parallel(pool, _group_part, len(spans), (matrix, bounds, spans, out))
+    _close_gaps(spans, rows)
+    count[()] = total = _close_gaps(spans, starts)
+    starts[total:].fill(spans[-1, 2])
+
+
+@jit
+def _sum_part(part: int, matrix: Any, values: Any, bounds: Any, spans: Any, out: Any) -> None:
+    low, high = bounds[part], bounds[part + 1]
+    offset, ids, sources, weights = _owned_terms(matrix, low, high, matrix[2])
+    # For each 32 ids, a bit for those that occur, and above them how many smaller ones do.
+    words = np.zeros((high - low >> 5) + 1, np.int64)
+    for i in range(ids.size):
+        words[unsigned(ids[i] - low >> 5)] |= 1 << (ids[i] - low & 31)
+    count = 0
+    for i in range(words.size):
+        words[i], count = count << 32 | words[i], count + count_bits(words[i])
+
+    rows, sums = out[0][offset : offset + count], out[1][offset : offset + count]
+    sums.fill(0)
+    for i in range(ids.size):
+        word = words[unsigned(ids[i] - low >> 5)]
+        slot = unsigned((word >> 32) + count_bits(word & (1 << (ids[i] - low & 31)) - 1))
+        rows[slot] = ids[i]
+        sums[slot] += weights[i] * values[unsigned(sources[i])]
+    spans[part, 0], spans[part, 1] = offset, offset + count
+
+
+@jit
+def sum_scalars(pool: int, matrix: Any, values: Any, limit: int, out: Any, count: Any) -> None:
+    """Sum rows of one element with no sort: a bitmap of the ids gives each its place."""
+    matrix, bounds, spans = _plan(pool, matrix, limit)
+    parallel(pool, _sum_part, len(spans), (matrix, values, bounds, spans, out))
+    _close_gaps(spans, out[0])
+    count[()] = _close_gaps(spans, out[1])

@@ -216,6 +216,44 @@ def transposed_matmul(pool: int, matrix: Any, b: Any, out: Any) -> None:
         parallel(pool, _add_copies, parts, (parts, copies, out))
 
 
+@loop
+def _mark_part(part: int, indices: Any, marks: Any) -> None:
+    parts, width = marks.shape
+    for entry in range(*share(indices.size, part, parts)):
+        marks[u(part), min(u(np.int64(indices[u(entry)])), u(width - 1))] = 1
+
+
+@jit
+def transposed_rows(pool: int, matrix: Any, b: Any, out: Any, ids: Any, count: Any) -> None:
+    """`transposed_matmul`, with the rows that no entry adds to squeezed out."""
+    transposed_matmul(pool, matrix, b, out)
+    indices = matrix[1][: entry_at(matrix[2], len(b), matrix[1].size)]
+    parts = min(part_count(pool, indices.size // 4), thread_count(pool))
+    marks = np.zeros((parts, len(out) + 1), np.uint8)
+    parallel(pool, _mark_part, parts, (indices, marks))
+    for part in range(1, parts):
+        for row in range(len(out)):
+            marks[0, row] |= marks[part, row]
+    used = 0
+    for row in range(len(out)):
+        ids[u(used)] = row
+        used += marks[0, row]
+    _move_up(out, ids[:used])
+    count[()] = used
+
+
+@staged
+def _move_up(code: Code, table: Array, ids: Array) -> None:
+    """Set `table[i] = table[ids[i]]`, for rising `ids`."""
+    width = table.shape[1]
+    for lanes in code.lane_counts(table, width):
+        for i in code.range(0, ids.size):
+            with code.when(ids[i] > i):
+                for column in code.range(0, width, lanes):
+                    at = code.minimum(column, width - lanes)
+                    table.store(i * width + at, table.load(ids[i] * width + at, lanes))
+
+
 @jit
 def _sampled_part(part: int, parts: int, pattern: Any, left: Any, right: Any, out: Any) -> None:
     _sample_rows(pattern, left, right, _row_range(pattern[1], part, parts), out)
