@@ -177,16 +177,21 @@ def modulo(lhs: Operand, rhs: Operand) -> NDArray:
     return wrap(_remainder(*operands(lhs, rhs)))
 
 
+def _array_first(lhs: Operand, rhs: Operand) -> list[jax.Array]:
+    """The first operand gets the gradient of a tie. As in MXNet, that is never a number."""
+    return list(operands(lhs, rhs))[:: -1 if is_weak(lhs) else 1]
+
+
 @operator
 def maximum(lhs: Operand, rhs: Operand) -> NDArray:
     """The larger of `lhs` and `rhs`, or NaN where either is NaN."""
-    return wrap(_larger(*operands(lhs, rhs)))
+    return wrap(_larger(*_array_first(lhs, rhs)))
 
 
 @operator
 def minimum(lhs: Operand, rhs: Operand) -> NDArray:
     """The smaller of `lhs` and `rhs`, or NaN where either is NaN."""
-    return wrap(_smaller(*operands(lhs, rhs)))
+    return wrap(_smaller(*_array_first(lhs, rhs)))
 
 
 @operator

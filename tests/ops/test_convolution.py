@@ -1,7 +1,10 @@
+import jax
 import numpy as np
+import pytest
 
 import jnd
-from cases import call, family_tests, normal, variant_tests
+from cases import call, check, family_tests, normal, variant_tests
+from jnd._ops.nn import filtering
 
 LINE, IMAGES, VOLUME = normal(2, 4, 12), normal(2, 4, 5, 6), normal(1, 2, 4, 3, 5)
 W, B = normal(6, 4, 3, 2), normal(6)
@@ -127,3 +130,50 @@ REFUSALS = [
 
 test_result, test_refusal = family_tests(CASES, REFUSALS)
 test_variant = variant_tests(VARIANTS)
+
+
+@pytest.fixture
+def always_native(monkeypatch):
+    monkeypatch.setattr(filtering, "MIN_NATIVE_WORK", 1)
+    jax.clear_caches()
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("case", [*CASES, *VARIANTS], ids=str)
+def test_the_native_kernel_on_each_variant(case, always_native):
+    check(case)
+
+
+@pytest.mark.parametrize(
+    ("weight", "groups", "stride"), [((166, 11, 3, 2), 2, (2, 1)), ((22, 1, 7, 7), 22, (1, 1))]
+)
+def test_a_large_layer_and_its_gradients(weight, groups, stride):
+    """A convolution is linear in each operand, so `sum(gradient * operand)` is the loss."""
+    x, w, other_x, other_w = (
+        normal(*shape, seed=seed) for seed in (0, 1) for shape in [(9, 22, 17, 19), weight]
+    )
+    settings = {"kernel": weight[2:], "stride": stride, "pad": (2, 3), "num_group": groups}
+    want = convolved(x, w, **settings)
+    head = normal(*want.shape)
+
+    def loss(x, w):
+        y = jnd.Convolution(x, w, no_bias=True, **settings)
+        return (y * head).sum(), y
+
+    (dx, dw), y = jnd.jit(jnd.grad(loss, (0, 1), has_aux=True))(jnd.array(x), jnd.array(w))
+    np.testing.assert_allclose(y.asnumpy(), want, atol=1e-4)
+    for gradient, other, operands in (dx, other_x, (other_x, w)), (dw, other_w, (x, other_w)):
+        moved = (convolved(*operands, **settings) * head).sum()
+        assert (gradient.asnumpy() * other).sum() == pytest.approx(moved, rel=1e-4)
+
+
+@pytest.mark.large
+def test_forward_mode_and_second_derivatives_work():
+    def energy(x):
+        return (jnd.Convolution(x, W, kernel=(3, 2), no_bias=True) ** 2).sum() / 2
+
+    x, y = jnd.array(IMAGES), convolved(IMAGES, W, kernel=(3, 2))
+    slope = jax.jvp(energy, (x,), (x,))[1]
+    curvature = jnd.grad(lambda v: (jnd.grad(energy)(v) * x).sum())(x)
+    for found in slope, (curvature * x).sum():
+        assert found.asscalar() == pytest.approx((y**2).sum(), rel=1e-4)

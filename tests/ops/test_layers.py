@@ -80,7 +80,9 @@ VARIANTS = [
     call(jnd.LeakyReLU, X, act_type="rrelu", lower_bound=0.2, upper_bound=0.4).gives(leaky(X, 0.3)),
     call(jnd.Dropout, X, 1.0, "always", key=KEY).gives(0 * X),
     call(jnd.softmax, floats([1e4, 1e4, -np.inf])).gives(floats([0.5, 0.5, 0]), grad=False),
-    call(jnd.softmax, floats([0, 0], "float16"), dtype="float32").gives(floats([0.5, 0.5]), grad=False),
+    call(jnd.softmax, floats([0, 0], "float16"), dtype="float32").gives(
+        floats([0.5, 0.5]), grad=False
+    ),
     call(jnd.softmax, normal(300, 200), axis=0).matches(special.softmax),
     call(jnd.softmax, normal(300, 200), axis=1).matches(special.softmax),
     call(jnd.log_softmax, normal(300, 200), 1).gives(special.log_softmax),

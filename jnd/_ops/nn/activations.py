@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jnd._core import ArrayLike, Key, Scalar, Shape, wrap
 from jnd._dtypes import floating, number, scalar, widened
@@ -79,7 +80,7 @@ def LeakyReLU(
             key = require_key(key)
             slopes = jax.random.uniform(key, x.shape, x.dtype, lower_bound, upper_bound)
     if act_type == "gelu":
-        y = jax.nn.gelu(x, approximate=False)
+        y = x / 2 * (1 + lax.erf(x / math.sqrt(2)))
     elif act_type == "selu":
         y = jax.nn.selu(x)
     elif act_type == "elu":

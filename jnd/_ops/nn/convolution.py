@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Literal
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jnd._core import ArrayLike, Shape, wrap
 from jnd._dtypes import floating, number, widened
 from jnd._errors import ArgumentError, ShapeError
-from jnd._memory import require_room
 from jnd._operator import operator
+from jnd._ops.nn.filtering import Layer, convolve, deconvolve
 from jnd._ops.nn.inputs import along, common_floats, optional_input, require_positive
 from jnd._ops.nn.windows import (
     Layout,
@@ -25,10 +24,8 @@ from jnd._ops.nn.windows import (
     counts,
     fitted,
     fold,
-    is_small,
     kernel_size,
     per_axis,
-    taps,
     unfold,
 )
 from jnd._shapes import as_tuple, require_min_rank, require_rank, require_shape
@@ -71,31 +68,6 @@ def _with_bias(y: jax.Array, bias: ArrayLike | None, no_bias: bool, axis: int) -
     return y if b is None else y + along(b, "bias", y, axis)
 
 
-def _correlate(x: jax.Array, w: jax.Array, window: Window, groups: int) -> jax.Array:
-    """Convolve by the quickest route. XLA's own is slow on the CPU for several common layers."""
-    if jax.default_backend() == "cpu" and is_small(window):
-        filters, places = len(w), counts(window, x.shape)
-        flat = w.reshape(*w.shape[:2], -1)
-        if groups == x.shape[-1] > 1:
-            spread = jnp.repeat(x, filters // groups, -1)
-            return sum(
-                map(jnp.multiply, taps(spread, window), flat[:, 0].T), jnp.zeros((), x.dtype)
-            )
-        # With few places, reordering the data costs less than XLA's reordering of the weight.
-        if groups == 1 and (kernel_size(window) == 1 or 4 * len(x) * math.prod(places) <= filters):
-            return jnp.tensordot(unfold(x, window), flat, ((-1, -2), (1, 2)))
-    spatial = "DHW"[-len(window) :]
-    return lax.conv_general_dilated(
-        x,
-        jnp.moveaxis(w, (0, 1), (-1, -2)),
-        window_strides=[slide.stride for slide in window],
-        padding=[(slide.before, slide.after) for slide in window],
-        rhs_dilation=[slide.dilate for slide in window],
-        dimension_numbers=(f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"),
-        feature_group_count=groups,
-    )
-
-
 @operator
 def Convolution(
     data: ArrayLike,
@@ -123,7 +95,8 @@ def Convolution(
     window = checked_window(x.ndim - 2, kernel, stride, dilate, pad)
     filters = len(w) if num_filter is None else num_filter
     _require_weight(w, axis, window, x.shape[-1], filters, num_group, back=False)
-    y = _correlate(widened(x), widened(w), fitted(window, x.shape, x.dtype), num_group)
+    layer = Layer(tuple(fitted(window, x.shape, x.dtype)), x.shape, w.shape)
+    y = convolve(widened(x), widened(w), layer)
     return wrap(_with_bias(y, bias, no_bias, axis).astype(x.dtype))
 
 
@@ -167,29 +140,14 @@ def _cropped(slide: Slide, size: int, extra: int, target: int | None) -> Slide:
     return dataclasses.replace(slide, before=before, after=after)
 
 
-def _spread(x: jax.Array, w: jax.Array, window: Window, groups: int) -> jax.Array:
-    """The transpose of `_correlate`."""
+def _transposed(x: jax.Array, w: jax.Array, window: Window, filters: int) -> Layer:
+    """The convolution whose result has the shape of `x`."""
     sizes = [
         (size - 1) * slide.stride + slide.span - slide.padded(0)
         for slide, size in zip(window, x.shape[1:], strict=False)
     ]
-    channels, filters = len(w) // groups, w.shape[1] * groups
     shape = (len(x), *sizes, filters)
-    window = fitted(window, shape, x.dtype)
-    if jax.default_backend() != "cpu" or not is_small(window) or channels == 1:
-        like = jnp.zeros_like(x, shape=shape)
-        spread: jax.Array = jax.linear_transpose(lambda y: _correlate(y, w, window, groups), like)(
-            x
-        )[0]
-        return spread
-    # XLA would multiply all the zeros that a stride puts between the elements.
-    require_room((*x.shape[:-1], kernel_size(window), filters), x.dtype)
-    patches = jnp.einsum(
-        "...gc,gcfk->...kgf",
-        x.reshape(*x.shape[:-1], groups, channels),
-        w.reshape(groups, channels, w.shape[1], -1),
-    )
-    return fold(patches.reshape(*patches.shape[:-2], filters), window, shape)
+    return Layer(tuple(fitted(window, shape, x.dtype)), shape, w.shape)
 
 
 @operator
@@ -224,7 +182,7 @@ def Deconvolution(
     extras, targets = per_axis(adj, "adj", rank, 0), per_axis(target_shape, "target_shape", rank, 0)
     wanted = targets if any(targets) else [None] * rank
     window = list(map(_cropped, window, x.shape[1:], extras, wanted))
-    y = _spread(widened(x), widened(w), window, num_group)
+    y = deconvolve(widened(x), widened(w), _transposed(x, w, window, filters))
     return wrap(_with_bias(y, bias, no_bias, axis).astype(x.dtype))
 
 
@@ -241,8 +199,10 @@ def im2col(
     require_min_rank(x, "data", 3)
     x = jnp.moveaxis(x, 1, -1)
     window = fitted(checked_window(x.ndim - 2, kernel, stride, dilate, pad), x.shape, x.dtype)
-    patches = jnp.moveaxis(unfold(x, window), (-1, -2), (1, 2))
-    return wrap(lax.collapse(lax.collapse(patches, 3), 1, 3))
+    places, planes = counts(window, x.shape), len(x) * x.shape[-1]
+    alone = jnp.moveaxis(x, -1, 1).reshape(planes, *x.shape[1:-1], 1)
+    patches = unfold(alone, window, axis=1)
+    return wrap(patches.reshape(len(x), x.shape[-1] * kernel_size(window), math.prod(places)))
 
 
 @operator

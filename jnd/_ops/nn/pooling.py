@@ -26,10 +26,14 @@ from jnd._ops.nn.windows import (
     channel_axis,
     checked_window,
     fitted,
+    is_small,
     kernel_size,
     padded,
     per_axis,
+    returned,
+    taps,
 )
+from jnd._ops.pullback import with_pullback
 from jnd._shapes import as_tuple, require_min_rank, require_rank
 
 if TYPE_CHECKING:
@@ -91,12 +95,23 @@ def _reduce(
 def _sums(x: jax.Array, window: Window) -> jax.Array:
     if _is_whole(x, window):
         return x.sum(tuple(range(1, x.ndim - 1)), keepdims=True)
-    return _reduce(x, window, 0, lax.add, lax.add)
+
+    def forward(x: jax.Array) -> jax.Array:
+        return _reduce(x, window, 0, lax.add, lax.add)
+
+    def pullback(head: jax.Array, x: jax.Array) -> list[jax.Array]:
+        return [returned([head], window, x.shape, lambda k, head: head)]
+
+    return with_pullback(forward, pullback, x) if is_small(window) else forward(x)
+
+
+def _beats(later: jax.Array, earlier: jax.Array) -> jax.Array:
+    return (later > earlier) | jnp.isnan(later)
 
 
 def _larger(earlier: jax.Array, later: jax.Array) -> jax.Array:
     """The maximum, which sends all of its gradient to one operand."""
-    return jnp.where((later > earlier) | jnp.isnan(later), later, earlier)
+    return jnp.where(_beats(later, earlier), later, earlier)
 
 
 @jax.custom_jvp
@@ -111,7 +126,20 @@ _largest.defjvps(lambda dx, _, x: jnp.take_along_axis(dx, x.argmax(1, keepdims=T
 def _maxima(x: jax.Array, window: Window) -> jax.Array:
     if _is_whole(x, window):
         return jnp.expand_dims(_largest(lax.collapse(x, 1, -1)), range(2, x.ndim - 1))
-    return _reduce(x, window, -np.inf if is_float(x.dtype) else _lowest(x), _larger, lax.max)
+    if not is_float(x.dtype):
+        return _reduce(x, window, _lowest(x), lax.max, lax.max)
+
+    def forward(x: jax.Array) -> jax.Array:
+        return _reduce(x, window, -np.inf, _larger, lax.max)
+
+    def pullback(head: jax.Array, x: jax.Array) -> list[jax.Array]:
+        best, *others = taps(x, window, -np.inf)
+        winner = jnp.zeros_like(best)
+        for k, tap in enumerate(others, 1):
+            winner, best = jnp.where(_beats(tap, best), k, winner), _larger(best, tap)
+        return [returned([head, winner], window, x.shape, lambda k, h, w: jnp.where(w == k, h, 0))]
+
+    return with_pullback(forward, pullback, x) if is_small(window) else forward(x)
 
 
 def _lowest(x: jax.Array) -> Any:

@@ -7,9 +7,11 @@ vectorizes best, and the transposes between one layer and the next cancel.
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 import math
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -129,36 +131,102 @@ def padded(x: jax.Array, window: Window, fill: float = 0) -> jax.Array:
     return lax.pad(x, np.array(fill, x.dtype), widths)
 
 
-def taps(x: jax.Array, window: Window) -> list[jax.Array]:
+def taps(x: jax.Array, window: Window, fill: float = 0) -> list[jax.Array]:
     """For each element of the kernel, in row-major order, all that it meets of `x`."""
-    found = [padded(x, window)]
+    found = [padded(x, window, fill)]
     for axis, slide in enumerate(window, 1):
         found = [tap for part in found for tap in slide.taps(part, axis)]
     return found
 
 
+class Phases:
+    """The way back from the places of a window to data of some shape.
+
+    XLA's own transpose of a stride spaces the places out with zeros. But positions with the same
+    remainders by the strides, a *phase*, all hear from the same elements of the kernel. So each
+    phase is a sum of plain slices of the places, once those are padded with `margins`.
+    """
+
+    def __init__(self, window: Window, data: Sizes) -> None:
+        self._window, self._data = window, data
+        lengths = [-(-size // slide.stride) for slide, size in zip(window, data[1:], strict=False)]
+        self.shape = (data[0], *lengths, data[-1])
+        self.margins = [
+            Slide(
+                1,
+                before=max((s.span - 1 - s.before) // s.stride, 0),
+                after=max(length - (-s.before // s.stride) - count, 0),
+            )
+            for s, length, count in zip(window, lengths, counts(window, data), strict=True)
+        ]
+
+    def interleaved(
+        self, total: Callable[[dict[int, list[int]]], jax.Array], dtype: DType
+    ) -> jax.Array:
+        """The data. `total` gives a phase from where the slice of each kernel element starts."""
+        strides = [slide.stride for slide in self._window]
+        senders: dict[Any, dict[int, list[int]]] = {phase: {} for phase in np.ndindex(*strides)}
+        reaches = (range(-s.before, s.span - s.before, s.dilate) for s in self._window)
+        for k, reach in enumerate(itertools.product(*reaches)):
+            moves, phase = zip(*map(divmod, reach, strides), strict=True)
+            starts = (m.before - move for m, move in zip(self.margins, moves, strict=True))
+            senders[phase][k] = [0, *starts, 0]
+        parts = [total(some) if some else jnp.zeros(self.shape, dtype) for some in senders.values()]
+        for axis, stride in reversed(list(enumerate(strides, 1))):
+            woven = (
+                jnp.stack(parts[i : i + stride], axis + 1) for i in range(0, len(parts), stride)
+            )
+            parts = [lax.collapse(x, axis, axis + 2) for x in woven]
+        return lax.slice(parts[0], [0] * len(self._data), self._data)
+
+
+def returned(
+    arrays: Sequence[jax.Array], window: Window, shape: Sizes, term: Callable[..., jax.Array]
+) -> jax.Array:
+    """The transpose of `taps`: data of `shape` in which each element adds up what it is sent.
+
+    `arrays` have an element for each place of the window, and `term(k, *arrays)` is what kernel
+    element `k` sends, which must be 0 for zeros.
+    """
+    phases = Phases(window, shape)
+    arrays = [padded(x, phases.margins) for x in arrays]
+
+    def sent(k: int, start: list[int]) -> jax.Array:
+        stop = np.add(start, phases.shape).tolist()[:-1]
+        return term(k, *(lax.slice(x, start, [*stop, x.shape[-1]]) for x in arrays))
+
+    return phases.interleaved(
+        lambda senders: functools.reduce(jnp.add, itertools.starmap(sent, senders.items())),
+        arrays[0].dtype,
+    )
+
+
 def is_small(window: Window) -> bool:
-    """Whether the window's `taps` make a short program."""
-    return kernel_size(window) <= SMALL_KERNEL**2
+    """Whether the window's `taps`, and what is `returned` through them, make a short program."""
+    return max(kernel_size(window), math.prod(s.stride for s in window)) <= SMALL_KERNEL**2
 
 
-def unfold(x: jax.Array, window: Window) -> jax.Array:
-    """The contents of every window, as (batch, *places, kernel element, channel)."""
+def unfold(x: jax.Array, window: Window, axis: int = -2) -> jax.Array:
+    """The contents of every window: (batch, *places, channel), with the kernel on a new `axis`."""
     places = counts(window, x.shape)
     shape = (len(x), *places, kernel_size(window), x.shape[-1])
     require_room([max(size, 1) for size in shape], x.dtype)
     if is_small(window):
-        return jnp.stack(taps(x, window), -2)
+        return jnp.stack(taps(x, window), axis)
     grids = jnp.indices((*places, *(slide.kernel for slide in window)), sparse=True)
     positions = [
         place * slide.stride + element * slide.dilate
         for slide, place, element in zip(window, grids, grids[len(window) :], strict=False)
     ]
-    return padded(x, window).at[:, *positions].get(mode="promise_in_bounds").reshape(shape)
+    patches = padded(x, window).at[:, *positions].get(mode="promise_in_bounds")
+    return jnp.moveaxis(patches.reshape(shape), -2, axis)
 
 
 def fold(patches: jax.Array, window: Window, shape: Sizes) -> jax.Array:
     """The transpose of `unfold`: data of `shape` that adds up the windows where they overlap."""
+    if is_small(window):
+        size, flat = shape[-1], lax.collapse(patches, patches.ndim - 2)
+        return returned([flat], window, shape, lambda k, x: x[..., k * size : (k + 1) * size])
     like = jnp.zeros_like(patches, shape=shape)
     summed: jax.Array = jax.linear_transpose(lambda x: unfold(x, window), like)(patches)[0]
     return summed

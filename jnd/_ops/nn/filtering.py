@@ -1,0 +1,203 @@
+"""The three products behind convolution, each of which gives the gradients of the other two.
+
+Data is (batch, *spatial, channel), and a weight is (filter, channel in its group, *kernel). On a
+CPU, XLA reaches half the speed of a matrix product at best, and a fiftieth for some groups and
+gradients, so large layers run on a native kernel.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jnd._ops.nn.windows import (
+    Phases,
+    Sizes,
+    Slide,
+    counts,
+    is_small,
+    kernel_size,
+    padded,
+    returned,
+    taps,
+    unfold,
+)
+from jnd._ops.pullback import with_pullback
+from jnd_sparse.cpu import dispatch
+
+# A layer with fewer multiplications takes XLA too little time to be worth loading Numba for.
+MIN_NATIVE_WORK = 1 << 21
+
+
+class Layer(NamedTuple):
+    """A convolution, with the shapes of its data and its weight."""
+
+    window: tuple[Slide, ...]
+    data: Sizes
+    weight: Sizes
+
+    @property
+    def groups(self) -> int:
+        """The number of groups that the channels and the filters fall into."""
+        return self.data[-1] // self.weight[1]
+
+    @property
+    def places(self) -> Sizes:
+        """The shape of the result, without its filters."""
+        return (self.data[0], *counts(self.window, self.data))
+
+    @property
+    def is_depthwise(self) -> bool:
+        """Whether each channel has one small filter of its own. Plain arithmetic serves then."""
+        return self.groups == self.data[-1] == self.weight[0] and is_small(self.window)
+
+
+def convolve(x: jax.Array, w: jax.Array, layer: Layer) -> jax.Array:
+    """Cross-correlate `x` with `w`."""
+
+    def pullback(head: jax.Array, x: jax.Array, w: jax.Array) -> list[jax.Array]:
+        return [_spread(head, w, layer=layer), _weight_gradient(x, head, layer=layer)]
+
+    return with_pullback(functools.partial(_gather, layer=layer), pullback, x, w)
+
+
+def deconvolve(y: jax.Array, w: jax.Array, layer: Layer) -> jax.Array:
+    """The transpose of `convolve`."""
+
+    def pullback(head: jax.Array, y: jax.Array, w: jax.Array) -> list[jax.Array]:
+        return [_gather(head, w, layer=layer), _weight_gradient(head, y, layer=layer)]
+
+    return with_pullback(functools.partial(_spread, layer=layer), pullback, y, w)
+
+
+def _by_tap(w: jax.Array) -> jax.Array:
+    """A depthwise weight, with a row for each element of the kernel."""
+    return w.reshape(len(w), -1).T
+
+
+def _portable_gather(x: jax.Array, w: jax.Array, *, layer: Layer) -> jax.Array:
+    window = layer.window
+    if jax.default_backend() == "cpu":
+        if layer.is_depthwise:
+            return functools.reduce(jnp.add, map(jnp.multiply, taps(x, window), _by_tap(w)))
+        if _suits_dot(layer):
+            return jnp.tensordot(unfold(x, window), lax.collapse(w, 2), ((-1, -2), (1, 2)))
+    spatial = "DHW"[-len(window) :]
+    return lax.conv_general_dilated(
+        x,
+        jnp.moveaxis(w, (0, 1), (-1, -2)),
+        window_strides=[slide.stride for slide in window],
+        padding=[(slide.before, slide.after) for slide in window],
+        rhs_dilation=[slide.dilate for slide in window],
+        dimension_numbers=(f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"),
+        feature_group_count=layer.groups,
+    )
+
+
+def _suits_dot(layer: Layer) -> bool:
+    """Whether the patches are the data itself, or cost less than reordering the weight."""
+    is_cheap = kernel_size(layer.window) == 1 or 4 * math.prod(layer.places) <= layer.weight[0]
+    return is_cheap and layer.groups == 1 and is_small(layer.window)
+
+
+def _portable_spread(y: jax.Array, w: jax.Array, *, layer: Layer) -> jax.Array:
+    if layer.is_depthwise and jax.default_backend() == "cpu":
+        return returned([y], layer.window, layer.data, lambda k, y: y * _by_tap(w)[k])
+    like = jnp.zeros_like(y, shape=layer.data)
+    spread: jax.Array = jax.vjp(lambda x: _portable_gather(x, w, layer=layer), like)[1](y)[0]
+    return spread
+
+
+def _portable_weight_gradient(x: jax.Array, y: jax.Array, *, layer: Layer) -> jax.Array:
+    like = jnp.zeros_like(y, shape=layer.weight)
+    gradient: jax.Array = jax.vjp(lambda w: _portable_gather(x, w, layer=layer), like)[1](y)[0]
+    return gradient
+
+
+def _is_large(*arrays: jax.Array, layer: Layer) -> bool:
+    """Whether the kernel pays, and can address the data. It cannot be split between devices."""
+    sizes = [
+        s.padded(n) + s.span + 2 * s.stride
+        for s, n in zip(layer.window, layer.data[1:], strict=False)
+    ]
+    reach = layer.data[0] * math.prod(sizes) * max(layer.data[-1], layer.weight[0])
+    return (
+        math.prod(layer.places) * math.prod(layer.weight) >= MIN_NATIVE_WORK
+        and reach < 2**31
+        and dispatch.are_filled_floats(*arrays)
+        and all(jax.typeof(x).sharding.mesh.size <= 1 for x in arrays)
+    )
+
+
+def _offsets(shape: Sizes, sizes: Sequence[int], steps: Sequence[int]) -> jax.Array:
+    """The flat positions, in an array of `shape`, of a grid with these sizes and steps."""
+    grids = jnp.indices(sizes, np.int32, sparse=True)
+    moves = [step * math.prod(shape[axis + 1 :]) for axis, step in enumerate(steps)]
+    return functools.reduce(jnp.add, map(jnp.multiply, grids, moves)).ravel()
+
+
+def _patches(x: jax.Array, layer: Layer) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Padded data, where its windows start, and where one group's elements lie in a window."""
+    x, window = padded(x, layer.window), layer.window
+    starts = _offsets(x.shape, layer.places, [1, *(slide.stride for slide in window)])
+    kernel = [1, *layer.weight[2:], layer.weight[1]]
+    return x, starts, _offsets(x.shape, kernel, [1, *(slide.dilate for slide in window), 1])
+
+
+def _product(shape: Sizes, *operands: Any, kernel: str = "product") -> jax.Array:
+    """Run a kernel. Its operands keep their axes: XLA is slow to compute into a reshaped array."""
+    result = jax.ShapeDtypeStruct(shape, operands[0].dtype)
+    product: jax.Array = dispatch.call(f".patches:{kernel}", [result], *operands)[0]
+    return product
+
+
+def _gathers_natively(*arrays: Any, layer: Layer) -> bool:
+    is_plain = layer.is_depthwise or _suits_dot(layer)
+    return not is_plain and _is_large(*arrays, layer=layer)
+
+
+@dispatch.replaces(_portable_gather, when=_gathers_natively)
+def _gather(x: jax.Array, w: jax.Array, *, layer: Layer) -> jax.Array:
+    b = jnp.moveaxis(w, (0, 1), (-1, -2))
+    return _product((*layer.places, len(w)), *_patches(x, layer), b, layer.groups)
+
+
+def _spreads_natively(*arrays: Any, layer: Layer) -> bool:
+    has_few_phases = is_small([Slide(1, slide.stride) for slide in layer.window])
+    return has_few_phases and not layer.is_depthwise and _is_large(*arrays, layer=layer)
+
+
+@dispatch.replaces(_portable_spread, when=_spreads_natively)
+def _spread(y: jax.Array, w: jax.Array, *, layer: Layer) -> jax.Array:
+    phases = Phases(layer.window, layer.data)
+    y, filters = padded(y, phases.margins), len(w) // layer.groups
+    rows = _offsets(y.shape, phases.shape[:-1], [1] * (y.ndim - 1))
+    # (kernel element, filter in its group, group, channel)
+    b = w.reshape(layer.groups, filters, -1, kernel_size(layer.window)).transpose(3, 1, 0, 2)
+
+    def total(senders: dict[int, list[int]]) -> jax.Array:
+        starts = np.ravel_multi_index(tuple(np.transpose(list(senders.values()))), y.shape)
+        columns = jnp.asarray(starts, np.int32)[:, np.newaxis] + jnp.arange(filters, dtype=np.int32)
+        chosen = b[np.array(list(senders))].reshape(*[1] * (y.ndim - 2), columns.size, -1)
+        return _product(phases.shape, y, rows, columns.ravel(), chosen, layer.groups)
+
+    return phases.interleaved(total, y.dtype)
+
+
+@dispatch.replaces(_portable_weight_gradient, when=_is_large)
+def _weight_gradient(x: jax.Array, y: jax.Array, *, layer: Layer) -> jax.Array:
+    x, starts, elements = _patches(x, layer)
+    filters, channels, *kernel = layer.weight
+    operands = (*kernel, channels, filters), x, elements, starts, y
+    if layer.is_depthwise:
+        sums = _product(*operands, kernel="channel_product")
+    else:
+        sums = _product(*operands, layer.groups)
+    return jnp.moveaxis(sums, (-1, -2), (0, 1))
