@@ -87,7 +87,8 @@ class _Lifter:
         for i, sharding in enumerate(eqn.params.get("out_shardings", ())):
             if isinstance(sharding, jax.sharding.NamedSharding):
                 # Over explicit axes, a constraint only asserts.
-                place = jax.reshard if sharding.mesh.explicit_axes else lax.with_sharding_constraint
+                is_explicit = sharding.mesh.explicit_axes
+                place: Any = jax.reshard if is_explicit else lax.with_sharding_constraint
                 results[i] = place(results[i], sharding)
         return results, record
 

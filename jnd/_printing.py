@@ -109,5 +109,5 @@ def values_text(x: jax.Array) -> str:
 
 
 @jax.jit
-def _picked(x: jax.Array, key: Any) -> jax.Array:
-    return meshes.automatically(operator.getitem, x, key, specs=lambda _: jax.P())  # type: ignore[no-any-return]
+def _picked(x: jax.Array, key: Any) -> Any:
+    return meshes.automatically(operator.getitem, x, key, specs=lambda _: jax.P())

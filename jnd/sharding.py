@@ -155,7 +155,7 @@ def _checksum(x: Any) -> int:
     x = jax.random.key_data(x) if is_key(x) else x
     total = zlib.crc32(f"{x.dtype}{x.shape}".encode())
     for part in [x] if stype_of(x) == "default" else host_parts(x):
-        total = zlib.crc32(np.ascontiguousarray(part).view(np.uint8), total)
+        total = zlib.crc32(np.ascontiguousarray(part).view(np.uint8).data, total)
     return total
 
 

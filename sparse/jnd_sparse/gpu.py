@@ -19,6 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 Tables = tuple[jax.Array, ...]
 
+PLATFORMS = frozenset({"cuda", "rocm"})
 # The most elements in a buffer of terms.
 SLAB = 2**24
 # The most entries that one thread adds up before it writes.
@@ -27,7 +28,7 @@ LONGEST_RUN = 16
 
 def preferring(form: F, general: F) -> F:
     """`form` when compiled or exported for a GPU, and else `general`."""
-    return choice.either(form, general, lambda on: set(on.platforms) <= {"cuda", "rocm"})
+    return choice.either(form, general, lambda on: set(on.platforms) <= PLATFORMS)
 
 
 def _in_slabs(count: int, width: int, work: Callable[[jax.Array, T], T], state: T) -> T:

@@ -106,25 +106,42 @@ def test_a_corrupt_structure_stays_inside_its_buffers(small_slabs):
 
 
 def for_cuda(function, *args):
+    """The text of the exported program. It takes flat arrays, as a serialized one must."""
+    leaves, structure = jax.tree.flatten(args)
+
+    def flat(*leaves):
+        return jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
+
     with jnd.unchecked():
-        anywhere = [jax.export.DisabledSafetyCheck.platform()]
-        flat, structure = jax.tree.flatten(args)
-        jitted = jax.jit(
-            lambda *flat: jax.tree.leaves(function(*jax.tree.unflatten(structure, flat)))
-        )
-        return jax.export.export(jitted, platforms=["cuda"], disabled_checks=anywhere)(*flat)
+        return jax.export.export(jax.jit(flat), platforms=["cuda"])(*leaves).mlir_module()
 
 
-@pytest.mark.parametrize("form", every("dot", "Embedding"))
-def test_a_training_step_lowers_for_cuda_and_is_right(form):
-    """The program for CUDA is plain StableHLO, so it can run here too."""
+def step_arguments(form):
     optimizer, params = jnd.optim.adam(0.01), training.parameters(400)
-    args = optimizer, params, optimizer.init(params), *training.batch(form, 400)
-    exported = for_cuda(training.step, *args)
-    assert "custom_call" not in exported.mlir_module()
-    assert "optimization_barrier" in exported.mlir_module(), "this is not the update for a GPU"
-    got = jax.block_until_ready(exported.call(*jax.tree.leaves(args)))
-    training.assert_same(got, training.step(*args))
+    return optimizer, params, optimizer.init(params), *training.batch(form, 400)
+
+
+@pytest.mark.parametrize("form", ["dot", "Embedding"])
+def test_a_training_step_lowers_for_cuda(form):
+    text = for_cuda(training.step, *step_arguments(form))
+    assert not training.kernels(text)
+    assert "callback" not in text
+    assert "optimization_barrier" in text, "this is not the update for a GPU"
+
+
+@large
+@pytest.mark.usefixtures("on_cpu")
+@pytest.mark.parametrize("form", ["dot", "Embedding"])
+@pytest.mark.parametrize("devices", [1, 4])
+def test_a_training_step_is_right_with_the_gpu_forms(form, devices, small_slabs, monkeypatch):
+    wanted = training.step(*step_arguments(form))
+    monkeypatch.setattr(gpu, "PLATFORMS", {"cpu"})
+    optimizer, params, _, *batch = step_arguments(form)
+    params["w"] = jnd.sharding.split_rows(params["w"], training.mesh(shape=(devices,)))
+    args = optimizer, params, optimizer.init(params), *batch
+    compiled = jax.jit(lambda *args: training.step(*args)).lower(*args).compile()
+    assert not training.kernels(compiled.as_text()) & {"adam", "matmul"}
+    training.assert_same(compiled(*args), wanted)
 
 
 @large
@@ -133,9 +150,9 @@ def test_a_sharded_step_lowers_for_cuda():
     optimizer, params = jnd.optim.adam(0.01), training.parameters(400)
     params["w"] = jnd.sharding.split_rows(params["w"])
     batch = jnd.sharding.split_batch(training.batch("dot", 400))
-    exported = for_cuda(training.step, optimizer, params, optimizer.init(params), *batch)
-    assert exported.nr_devices == 4
-    assert not training.kernels(exported.mlir_module())
+    text = for_cuda(training.step, optimizer, params, optimizer.init(params), *batch)
+    assert "num_partitions = 4" in text
+    assert not training.kernels(text)
 
 
 @pytest.mark.parametrize("work", every("update", "products"))
@@ -167,7 +184,7 @@ def layers(x, w):
 def test_float32_is_true_float32_unless_the_user_says_otherwise(option, wanted):
     with jax.default_matmul_precision(option):
         text = for_cuda(jnd.grad(layers, (0, 1)), jnd.ones((1, 2, 4, 4)), jnd.ones((2, 2, 3, 3)))
-    lines = re.findall(r"stablehlo\.(dot_general|convolution)(.*)", text.mlir_module())
+    lines = re.findall(r"stablehlo\.(dot_general|convolution)(.*)", text)
     assert {name for name, _ in lines} == {"dot_general", "convolution"}
     for _, rest in lines:
         assert re.findall(r"DEFAULT|HIGH\w*", rest) == [wanted, wanted]
