@@ -237,7 +237,8 @@ _WRITTEN = [
 _PLAIN_FAMILIES = ("unary", "arithmetic", "reductions", "ordering", "sgd", "adaptive", "samplers")
 _SETTINGS = {"lr": "lr=0.1", "t": "t=1", "scalar": "scalar=1.0"}
 _TORCH_NAMES = {"negative": "neg", "gammaln": "lgamma", "degrees": "rad2deg", "radians": "deg2rad"}
-_SHARED_NAMES = """abs arccos arcsin arcsinh arctan arctanh ceil cos cosh divide erf erfinv exp expm1
+_SHARED_NAMES = """
+    abs arccos arcsin arcsinh arctan arctanh ceil cos cosh divide erf erfinv exp expm1
     floor log log10 log1p log2 maximum minimum multiply reciprocal relu rsqrt sigmoid sign sin sinh
     sqrt square subtract tan tanh trunc add sum mean max min argmax argmin argsort norm"""
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import mxnet as mx
 
+from benchmarks import dense_models
 from benchmarks.expressions import as_function, first, head_gradient, repeated
 from benchmarks.timing import Work
 
@@ -37,3 +38,21 @@ def operator(
             inputs[i].attach_grad()
     run = gradient if moving else training if "TRAINING" in forms["nd"] else forward
     return repeated(run, lambda _: mx.nd.waitall(), **how)
+
+
+def step(model: str, params: list[Any], x: Any, labels: Any) -> Any:
+    weights = [mx.nd.array(w) for w in params]
+    batch = mx.nd.array(x), mx.nd.array(labels)
+    for w in weights:
+        w.attach_grad()
+
+    def run() -> list[Any]:
+        with mx.autograd.record():
+            loss = dense_models.loss(mx.nd, model, weights, *batch)
+        loss.backward()
+        for w in weights:
+            mx.nd.sgd_update(w, w.grad, lr=dense_models.RATE, out=w)
+        mx.nd.waitall()
+        return weights
+
+    return run
