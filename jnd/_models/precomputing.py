@@ -6,6 +6,7 @@ takes longer than the arithmetic. Arrays never change, so the results last as lo
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections.abc import Callable
@@ -124,11 +125,23 @@ def _follow(recipe: _Recipe, weights: list[Any]) -> list[Any]:
     return [lax.transpose(values[at], order) if order else values[at] for at, order in recipe.kept]
 
 
+def _inlined(function: Callable[..., Any], *args: Any) -> Any:
+    """Run `function` with its inner calls laid open. Their own derivatives are lost."""
+
+    def rule(eqn: _jax.JaxprEqn, inputs: list[Any]) -> list[Any]:
+        if eqn.primitive.name in (*_jaxpr.CALLS, "custom_jvp_call", "custom_vjp_call"):
+            return _jaxpr.evaluate(_jaxpr.inner(eqn), inputs, rule)
+        return _jax.bind(eqn, inputs)
+
+    jaxpr, structure = _jaxpr.trace(lambda: function(*args))
+    return jax.tree.unflatten(structure, _jaxpr.evaluate(jaxpr, [], rule))
+
+
 class Precomputing:
-    """`function(weights, *rest)`, compiled. It remembers what came of the last weights."""
+    """`function(weights, *rest)` for eager calls. It remembers what came of the last weights."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._traceable = jax.jit(function)
+        self._traceable = jax.jit(functools.partial(_inlined, function))
         # This compiles to nothing. JAX's cache then knows the recipe for each signature.
         self._recipe = jax.jit(lambda *args: self._split(*args)[0].recipe)
         self._finish = jit(self._finished)

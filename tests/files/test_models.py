@@ -269,6 +269,10 @@ def test_a_bad_call_is_explained(call, error, message, opened):
         call(*opened(classifier(), WEIGHTS))
 
 
+def kept_by(apply):
+    return apply._eager_runs[False]._last[2]
+
+
 def test_work_on_weights_is_shared_and_follows_new_weights(opened, compiles):
     steps = [("h0", "data"), ("h1", "h0"), ("h2", "h1")]
     layers = [node("FullyConnected", name, x, "scaled", no_bias=True) for name, x in steps]
@@ -283,11 +287,18 @@ def test_work_on_weights_is_shared_and_follows_new_weights(opened, compiles):
 
     check(X.T @ X, params, X[:1])
     check(X.T @ X, params, X)
-    assert len(only_layers._eager_runs[False]._last[2]) == 1  # One copy serves the three layers.
+    assert len(kept_by(only_layers)) == 1  # One copy serves the three layers.
     compiles.clear()
     for seed in range(3):  # A freed array's address is likely to be used again.
         check(normal(4, 4, seed=seed), {"weight": jnd.array(normal(4, 4, seed=seed))}, X)
     assert not compiles
+
+
+def test_a_convolution_reorders_its_weight_only_once(opened):
+    document = symbol(node("Convolution", "c", "data", "weight", kernel=(3, 3), no_bias=True))
+    apply, params = opened(document, {"weight": WEIGHTS["arg:conv_weight"]})
+    assert_close(apply(params, data=IMAGES), [convolved()])
+    assert [x.shape for x in kept_by(apply)] == [(3, 3, 2, 3)]
 
 
 def test_no_copy_of_the_weights_outlives_them(opened):

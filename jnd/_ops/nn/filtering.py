@@ -163,10 +163,20 @@ def _gathers_natively(*arrays: Any, layer: Layer) -> bool:
     return not is_plain and _is_large(*arrays, layer=layer)
 
 
-@dispatch.replaces(_portable_gather, when=_gathers_natively)
 def _gather(x: jax.Array, w: jax.Array, *, layer: Layer) -> jax.Array:
-    b = jnp.moveaxis(w, (0, 1), (-1, -2))
-    return _product((*layer.places, len(w)), *_patches(x, layer), b, layer.groups)
+    if not _gathers_natively(x, w, layer=layer):
+        return _portable_gather(x, w, layer=layer)
+    # Outside the choice of a kernel, a model can reorder the weight once for all its calls.
+    return _gather_reordered(x, jnp.moveaxis(w, (0, 1), (-1, -2)), layer=layer)
+
+
+def _portable_gather_reordered(x: jax.Array, b: jax.Array, *, layer: Layer) -> jax.Array:
+    return _portable_gather(x, jnp.moveaxis(b, (-1, -2), (0, 1)), layer=layer)
+
+
+@dispatch.replaces(_portable_gather_reordered)
+def _gather_reordered(x: jax.Array, b: jax.Array, *, layer: Layer) -> jax.Array:
+    return _product((*layer.places, b.shape[-1]), *_patches(x, layer), b, layer.groups)
 
 
 def _spreads_natively(*arrays: Any, layer: Layer) -> bool:
