@@ -196,8 +196,6 @@ def case(group: str, rule: str, form: str, kind: str, height: int, shape: tuple[
 
 def fresh_process(height: int) -> None:
     """Print the seconds of the first and of a usual Adam step, and peak memory over the tables'."""
-    import resource
-
     inputs = task("Adam", "dot", "power-law", height, SHAPES[0])
     del inputs["height"]
     jnd.zeros(1).wait_to_read()
@@ -207,7 +205,8 @@ def fresh_process(height: int) -> None:
         start = time.perf_counter()
         table = run()
         times.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before
+    # `getrusage` would count the peak of the parent too.
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 - before
     print(times[0], np.median(times), peak / (3 * 4 * table.size))
 
 
@@ -228,6 +227,6 @@ def cases(options: Options) -> Iterator[Case | Figure]:
             yield case(f"Lazy {rule} step", rule, form, kind, 10**6, shape)
     for rule, form, kind, height in itertools.product(("Adam", "SGD"), FORMS, kinds, FEATURES):
         yield case(f"Linear model, {rule}", rule, form, kind, height, (1, *SHAPES[0][1:]))
-    for height in (10**6, 10**7):
+    for height in (10**6, 10**7) if sys.platform == "linux" else ():
         name = f"{short(height)} x {SHAPES[0][0]}"
         yield Figure("Adam in a new process", name, functools.partial(scaling, height))

@@ -158,6 +158,9 @@ def _gather(eqn: _jax.JaxprEqn, inputs: list[Any], zeros: Any) -> _Run:
         _refuse(eqn)
     if eqn.params["mode"] != lax.GatherScatterMode.FILL_OR_DROP:
         ids = jnp.clip(ids, 0, len(table.value) - 1)
+        if not meshes.mesh_of(table.value, ids):
+            result = rows.lookup(table.value, ids[..., 0])
+            return _with_zeros(table, result, zeros, _Lookup(ids, None, None, table.number))
     return _looked_up(eqn, inputs, zeros, _Lookup(ids, None, None, table.number))
 
 

@@ -1,4 +1,4 @@
-"""Summing the terms of a row-sparse array."""
+"""Looking up rows of a table, and summing the terms of a row-sparse array."""
 
 import math
 from dataclasses import replace
@@ -15,6 +15,7 @@ from jnd_sparse.entries import take
 from jnd_sparse.formats import CSR, RowSparse, RowTerms, entry_rows, index_dtype
 
 _ROWS_PER_TERM = 128
+_WIDE_ROW = 8
 
 
 class Groups(NamedTuple):
@@ -162,3 +163,21 @@ def transposed_rows(a: CSR, b: jax.Array) -> RowSparse:
     results = array(shape, b.dtype), array(shape[:1], index), array((), index)
     data, ids, count = dispatch.call(".products:transposed_rows", results, products.operand(a), b)
     return RowSparse(data, ids, count, shape)
+
+
+def _lookup(table: jax.Array, ids: jax.Array) -> jax.Array:
+    return table.at[ids].get(mode="clip")
+
+
+def _is_worth_a_kernel(table: jax.Array, ids: jax.Array) -> bool:
+    """XLA's gather prefetches nothing. It wins on narrow rows, by fusing with what follows."""
+    is_wide = math.prod(table.shape[1:]) >= _WIDE_ROW and ids.dtype in (np.int32, np.int64)
+    return is_wide and ids.size > 0 and dispatch.are_filled_floats(table)
+
+
+@dispatch.replaces(_lookup, when=_is_worth_a_kernel)
+def lookup(table: jax.Array, ids: jax.Array) -> Any:
+    """`table[ids]`, for ids that are in range."""
+    out = jax.ShapeDtypeStruct((ids.size, table.size // len(table)), table.dtype)
+    (found,) = dispatch.call(".products:lookup", [out], as_matrix(table), ids.ravel(), plain=True)
+    return found.reshape(*ids.shape, *table.shape[1:])

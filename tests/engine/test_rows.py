@@ -95,6 +95,12 @@ def test_transposed_rows_are_those_of_the_used_columns(source, width):
     assert_close(np.asarray(result.data)[: result.count], (source.T @ b)[used])
 
 
+@pytest.mark.parametrize("row", [(9,), (2, 150)])
+def test_lookup(row):
+    table, ids = np.float32(RNG.random((500, *row))), int32(RNG.integers(0, 500, (40, 30)))
+    np.testing.assert_array_equal(jax.jit(rows.lookup)(table, ids), table[ids])
+
+
 def test_derivatives():
     terms = transposed_terms(padded(SMALL, np.float64, padding=0), dense(7, 2))
 

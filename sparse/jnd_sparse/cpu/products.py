@@ -234,24 +234,35 @@ def transposed_rows(pool: int, matrix: Any, b: Any, out: Any, ids: Any, count: A
     for part in range(1, parts):
         for row in range(len(out)):
             marks[0, row] |= marks[part, row]
-    used = 0
+    used = in_place = 0
     for row in range(len(out)):
         ids[u(used)] = row
         used += marks[0, row]
-    _move_up(out, ids[:used])
+        in_place += used > row
+    _copy_rows(out, ids[in_place:used], out[in_place:])
     count[()] = used
 
 
 @staged
-def _move_up(code: Code, table: Array, ids: Array) -> None:
-    """Set `table[i] = table[ids[i]]`, for rising `ids`."""
-    width = table.shape[1]
-    for lanes in code.lane_counts(table, width):
+def _copy_rows(code: Code, table: Array, ids: Array, out: Array) -> None:
+    """Set `out[i] = table[ids[i]]`, in the order of `i`."""
+    height, width = table.shape
+    for strip in code.strips(table):
         for i in code.range(0, ids.size):
-            with code.when(ids[i] > i):
-                for column in code.range(0, width, lanes):
-                    at = code.minimum(column, width - lanes)
-                    table.store(i * width + at, table.load(ids[i] * width + at, lanes))
+            _look_ahead(code, strip, table, ids, i)
+            strip.store(out, i * width, strip.load(table, code.minimum(ids[i], height - 1) * width))
+
+
+@jit
+def _lookup_part(part: int, parts: int, table: Any, ids: Any, out: Any) -> None:
+    first, last = share(ids.size, part, parts)
+    _copy_rows(table, ids[first:last], out[first:last])
+
+
+@jit
+def lookup(pool: int, table: Any, ids: Any, out: Any) -> None:
+    parts = part_count(pool, out.size // 4)
+    parallel(pool, _lookup_part, parts, (parts, table, ids, out))
 
 
 @jit
