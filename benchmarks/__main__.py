@@ -35,6 +35,8 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="fewer cases and fewer turns")
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="add cases from its files")
     parser.add_argument("--json", type=Path, metavar="FILE", help="add the results to this file")
+    parser.add_argument("--resume", action="store_true", help="keep the results that --json has")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios (matplotlib)")
     parser.add_argument("--list", action="store_true", help="name the cases and stop")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(suites()):
@@ -45,15 +47,19 @@ def main() -> None:
     if arguments.list:
         print("\n".join(f"{case.group}: {case.name}" for case in cases))
         return
+    saved = report.load(arguments.json) if arguments.resume and arguments.json else []
+    known = {(result.group, result.name): result for result in saved}
     results = []
     try:
         for case in tqdm(cases, disable=None, leave=False):
-            results.append(measure(case, options))
+            results.append(known.get((case.group, case.name)) or measure(case, options))
             if arguments.json:
                 report.save(arguments.json, results[-1])
     finally:
         for group, members in report.by_group(results).items():
             print(report.table(group, members))
+    if arguments.chart:
+        report.chart(arguments.chart, results)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Show results as tables, and keep them in a JSON file."""
+"""Show results as tables and as a chart, and keep them in a JSON file."""
 
 import dataclasses
 import json
@@ -41,11 +41,31 @@ def _cells(result: Result) -> dict[str, str]:
 
 
 def load(path: Path) -> list[Result]:
-    return [Result(**fields) for fields in json.loads(path.read_text())]
+    return [Result(**fields) for fields in json.loads(path.read_text())] if path.exists() else []
 
 
 def save(path: Path, result: Result) -> None:
     """Add `result` to the file, in place of an earlier one for the same case."""
-    kept = {(old.group, old.name): old for old in (load(path) if path.exists() else [])}
+    kept = {(old.group, old.name): old for old in load(path)}
     kept[result.group, result.name] = result
     path.write_text(json.dumps([dataclasses.asdict(one) for one in kept.values()], indent=1))
+
+
+def chart(path: Path, results: Iterable[Result]) -> None:
+    """Draw each case's ratio as a dot, and each group's geometric mean as a bar."""
+    from matplotlib.figure import Figure
+
+    groups = by_group(result for result in results if result.ratio)
+    figure = Figure((8, 0.9 + 0.32 * len(groups)), dpi=100, layout="constrained")
+    axes = figure.subplots()
+    for row, members in enumerate(groups.values()):
+        ratios = [result.ratio for result in members]
+        axes.plot(ratios, [row] * len(ratios), "o", color="tab:blue", alpha=0.35, mew=0)
+        axes.plot(statistics.geometric_mean(ratios), row, "|", color="black", ms=16, mew=2.5)
+    axes.axvline(1, color="tab:red", linewidth=1)
+    axes.set(xscale="log", ylim=(len(groups) - 0.5, -0.5))
+    axes.set_xlabel("fastest peer's time / jnd's (dots: cases; bar: geometric mean)")
+    axes.set_yticks(range(len(groups)), groups)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.grid(axis="x", which="both", alpha=0.2)
+    figure.savefig(path)

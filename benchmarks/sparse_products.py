@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -69,7 +70,13 @@ def traffic(x: Matrix, b: np.ndarray, transpose: bool) -> int:
 
 
 def case(
-    name: str, load: Callable[[], Matrix], width: int, transpose: bool, rows: int, entries: int
+    group: str,
+    name: str,
+    load: Callable[[], Matrix],
+    width: int,
+    transpose: bool,
+    rows: int,
+    entries: int,
 ) -> Case:
     def inputs() -> dict[str, Any]:
         x = load()
@@ -90,18 +97,19 @@ def case(
         contenders["BCSR"] = functools.partial(with_jax, BCSR)
     if entries * width <= BCOO_VALUES:
         contenders["BCOO"] = functools.partial(with_jax, BCOO)
-    group = "CSR.T x dense" if transpose else "CSR x dense"
     return Case(group, f"{name}, width {width}", inputs, contenders, traffic=traffic)
 
 
 def cases(options: Options) -> Iterator[Case]:
-    for transpose in (False, True):
+    for group, transpose in (("CSR x dense", False), ("CSR.T x dense", True)):
         sizes = SIZES[1:2] if options.quick else SIZES
         for (rows, per_row, widths), kind in itertools.product(sizes, KINDS):
             load = functools.partial(sparse_inputs.matrix, kind, rows, rows, per_row)
             for width in widths[::2] if options.quick else widths:
-                yield case(f"{kind} {short(rows)}", load, width, transpose, rows, rows * per_row)
+                name = f"{kind} {short(rows)}"
+                yield case(group, name, load, width, transpose, rows, rows * per_row)
         for name, read in sparse_inputs.files(options.data):
             x = read()
+            rows = math.isqrt(math.prod(x.shape))
             for width in FILE_WIDTHS:
-                yield case(name, x.copy, width, transpose, int(np.prod(x.shape) ** 0.5), x.nnz)
+                yield case(f"{group}, files", name, x.copy, width, transpose, rows, x.nnz)

@@ -1,5 +1,6 @@
 """Conversions, row gather, CSR + CSR and making batches, against SciPy."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -130,5 +131,5 @@ def cases(options: Options) -> Iterator[Case]:
         yield from dense_cases(f"{short(rows)} x {columns}", load)
     for name, read in sparse_inputs.files(options.data):
         load = functools.cache(read)
-        yield from sparse_cases(name, load)
-        yield from dense_cases(name, load)
+        for one in (*sparse_cases(name, load), *dense_cases(name, load)):
+            yield dataclasses.replace(one, group=f"{one.group}, files")
