@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Literal
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jnd._core import ArrayLike, Axes, Shape, unwrap, wrap
 from jnd._errors import ShapeError
 from jnd._operator import operator
 from jnd._ops.creation import fill_value, room_for
+from jnd._ops.pullback import with_pullback
 from jnd._shapes import (
     as_tuple,
     checked_axes,
@@ -96,6 +98,38 @@ def repeat(data: ArrayLike, repeats: int, axis: int | None = None) -> NDArray:
     return wrap(jnp.zeros(shape, x.dtype) if 0 in shape else jnp.repeat(x, repeats, axis))
 
 
+def _bordered(x: jax.Array, widths: list[tuple[int, int]], *, mirrored: bool) -> jax.Array:
+    """Fill a border in place. `jnp.pad` copies the whole array for each side, as does its slope."""
+    sides = [(axis, end) for axis, pair in enumerate(widths) for end in (0, 1) if pair[end]]
+    shape = x.shape
+
+    def strips(axis: int, end: int) -> tuple[int, int, int]:
+        """The width of a side, where it starts, and where what it repeats starts."""
+        width, first = widths[axis][end], widths[axis][0]
+        stop = first + shape[axis]
+        return (width, stop, stop - 1 - width * mirrored) if end else (width, 0, first + mirrored)
+
+    def forward(x: jax.Array) -> jax.Array:
+        y = jnp.pad(x, widths)
+        for axis, end in sides:
+            width, start, source = strips(axis, end)
+            strip = lax.slice_in_dim(y, source, source + (width if mirrored else 1), axis=axis)
+            strip = jnp.flip(strip, axis) if mirrored else jnp.repeat(strip, width, axis)
+            y = lax.dynamic_update_slice_in_dim(y, strip, start, axis)
+        return y
+
+    def pullback(head: jax.Array, x: jax.Array) -> list[jax.Array]:
+        for axis, end in reversed(sides):
+            width, start, source = strips(axis, end)
+            strip = lax.slice_in_dim(head, start, start + width, axis=axis)
+            strip = jnp.flip(strip, axis) if mirrored else strip.sum(axis, keepdims=True)
+            strip += lax.slice_in_dim(head, source, source + strip.shape[axis], axis=axis)
+            head = lax.dynamic_update_slice_in_dim(head, strip, source, axis)
+        return [lax.dynamic_slice(head, [before for before, _ in widths], shape)]
+
+    return with_pullback(forward, pullback, x)
+
+
 @operator
 def pad(
     data: ArrayLike,
@@ -125,7 +159,7 @@ def pad(
                 f"axis {axis} of data {x.shape} needs a size of {needed} or more for {mode} "
                 f"padding of width {width}."
             )
-    return wrap(jnp.pad(x, widths, mode))
+    return wrap(_bordered(x, widths, mirrored=mode == "reflect"))
 
 
 @operator

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -37,6 +37,7 @@ from jnd._operator import operator
 from jnd._ops.creation import fill_value
 from jnd._ops.unary import magnitude
 from jnd._shapes import at_least_1d, checked_axes, checked_axis, require_arrays
+from jnd_sparse.cpu import dispatch
 
 if TYPE_CHECKING:
     from jnd._ndarray import NDArray
@@ -263,6 +264,23 @@ def multi_sum_sq(*data: ArrayLike, num_arrays: int | None = None) -> NDArray:
     return wrap(jnp.concatenate(sums, dtype=FLOAT32))
 
 
+def _portable_running_sums(x: jax.Array, *, axis: int) -> Any:
+    scan = lax.cumsum if x.size < _LONG_SCAN else functools.partial(lax.associative_scan, jnp.add)
+    return scan(x, axis=axis)
+
+
+def _has_long_rows(x: jax.Array, *, axis: int) -> bool:
+    is_whole = jax.typeof(x).sharding.mesh.empty
+    return is_whole and axis == x.ndim - 1 and x.size >= _LONG_SCAN and is_float(x.dtype)
+
+
+@dispatch.replaces(_portable_running_sums, when=_has_long_rows)
+def _running_sums(x: jax.Array, *, axis: int) -> Any:
+    rows = x.reshape(-1, x.shape[axis])
+    result = jax.ShapeDtypeStruct(rows.shape, x.dtype)
+    return dispatch.call(".scans:running_sums", [result], rows)[0].reshape(x.shape)
+
+
 @operator
 def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None) -> NDArray:
     """The running sum along `axis`, or of the flattened array. `a` is first cast to `dtype`."""
@@ -272,8 +290,7 @@ def cumsum(a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None
     if kind == np.bool_:
         raise DTypeError('dtype is bool, which cannot hold a sum. Pass dtype="int32".')
     x = x if kind is None else fill_value(x, "a", kind)
-    scan = lax.cumsum if x.size < _LONG_SCAN else functools.partial(lax.associative_scan, jnp.add)
-    return wrap(accumulated(lambda x: scan(x, axis=along), x, kind))
+    return wrap(accumulated(lambda x: _running_sums(x, axis=along), x, kind))
 
 
 sum_axis = sum

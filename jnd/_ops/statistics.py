@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jnd._checks import require
 from jnd._core import ArrayLike, Operand, unwrap, widest, wrap
@@ -65,7 +66,7 @@ def _equal_bins(a: ArrayLike, bins: int, span: Sequence[float] | None) -> list[N
         raise ArgumentError(f"range is {span}, but must be two finite numbers, the lower first.")
     margin = jnp.where(low == high, 0.5, 0)
     edges = evenly_spaced(low - margin, high + margin, bins).astype(x.dtype)
-    return [_counts(x, edges), wrap(edges.astype(dtype))]
+    return [_counts(x, edges, _even_bins), wrap(edges.astype(dtype))]
 
 
 @internal_operator("histogram")
@@ -89,8 +90,32 @@ def _comparable(a: ArrayLike) -> jax.Array:
     return x.astype(widest(float)) if x.dtype.kind in "iu" else widened(floating(x))
 
 
-def _counts(x: jax.Array, edges: jax.Array) -> NDArray:
+def _searched_bins(x: jax.Array, edges: jax.Array) -> jax.Array:
+    return jnp.searchsorted(edges[1:-1], x, side="right")
+
+
+def _even_bins(x: jax.Array, edges: jax.Array) -> jax.Array:
+    """Work out each bin, and let the edges beside it correct a rounding error."""
+    bins, span = edges.size - 1, edges[-1] - edges[0]
+
+    def divided() -> jax.Array:
+        guess = jnp.clip((x - edges[0]) / span * bins, 0, bins - 1).astype(np.int32)
+        left, right = (edges.at[guess + i].get(mode="clip") for i in (0, 1))
+        return jnp.minimum(guess - (x < left) + (x >= right), bins - 1)
+
+    # Among bins only a few floats wide, a guess can be further off.
+    kind = jnp.finfo(x.dtype)
+    least = jnp.maximum(jnp.abs(edges).max() * kind.eps * 16, kind.tiny / kind.eps)
+    are_wide = jnp.isfinite(span) & (span / bins > least)
+    found: jax.Array = lax.cond(
+        are_wide, divided, lambda: _searched_bins(x, edges).astype(np.int32)
+    )
+    return found
+
+
+def _counts(
+    x: jax.Array, edges: jax.Array, find: Callable[[Any, Any], jax.Array] = _searched_bins
+) -> NDArray:
     x, bins = x.ravel(), edges.size - 1
-    found = jnp.searchsorted(edges[1:-1], x, side="right", method="scan_unrolled")
-    found = jnp.where((x >= edges[0]) & (x <= edges[-1]), found, bins)
+    found = jnp.where((x >= edges[0]) & (x <= edges[-1]), find(x, edges), bins)
     return wrap(jnp.zeros(bins, widest(int)).at[found].add(1, mode="drop"))

@@ -95,3 +95,15 @@ def test_the_sum_for_huge_arrays_has_the_same_value_and_gradient(monkeypatch):
     x = normal(7, 11, dtype="float16")
     total, gradient = jnd.value_and_grad(jnd.sum)(to_jnd(x))
     assert_matches((total.reshape(1), gradient), (x.sum(keepdims=True)[0], np.ones_like(x)))
+
+
+def test_long_running_sums_stay_accurate():
+    x = np.full((2, 100_000), 0.1, "float32")
+    np.testing.assert_allclose(jnd.cumsum(x, 1).asnumpy(), x.cumsum(1, "float64"), 1e-6)
+
+
+def test_histogram_puts_each_edge_in_the_bin_that_it_starts():
+    for span in (-0.3, 0.7), (1.0, 1 + 2.0**-16):
+        edges = jnd.histogram(jnd.zeros(1), 49, span)[1].asnumpy()
+        x = np.concatenate([edges, np.nextafter(edges, -9), np.nextafter(edges, 9)])
+        assert jnd.histogram(x, 49, span)[0].tolist() == np.histogram(x, edges)[0].tolist()

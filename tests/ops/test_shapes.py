@@ -44,7 +44,7 @@ CASES = [
     moves(call(jnd.repeat, A, 2), np.repeat),
     moves(call(jnd.pad, ints([1]), "constant", (1, 2), 7), ints([7, 1, 7, 7])),
     call(jnd.pad, A, "reflect", (1, 0, 2, 1)).gives(np.pad(A, [(1, 0), (2, 1)], "reflect")),
-    call(jnd.pad, A, "edge", (3, 3, 3, 3)).gives(np.pad(A, 3, "edge"), transforms=False),
+    call(jnd.pad, A, "edge", (3, 3, 3, 3)).gives(np.pad(A, 3, "edge")),
     moves(call(jnd.diag, A[0], -1), np.diag),
     moves(call(jnd.diag, CUBE, 1, 2, 1), np.diagonal),
     call(jnd.slice, CUBE, (1, None), (9, 0), (None, -1)).gives(CUBE[1:9, :0:-1]),

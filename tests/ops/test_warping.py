@@ -91,6 +91,7 @@ CASES = [
 ]
 
 VARIANTS = [
+    call(contrib.BilinearResize2D, X, height=40, width=1).gives(resized(X, 40, 1)),
     call(jnd.GridGenerator, FLOW, "warp").gives(
         pixels((2, 3, 4), lambda n, i, j: np.add(FLOW[n, :, i, j], [j, i]) / [1.5, 1] - 1)
     ),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal
@@ -22,9 +23,23 @@ from jnd._shapes import checked_axes
 if TYPE_CHECKING:
     from jnd._ndarray import NDArray
 
+
+@jax.custom_jvp
+def _softplus(x: jax.Array) -> jax.Array:
+    """For float32, `log1p(e)` is 7 terms of `2 * arctanh(e / (2 + e))`, which is much quicker."""
+    if x.dtype != np.float32:
+        return jax.nn.softplus(x)
+    small = jnp.exp(-jnp.abs(x))
+    s = small / (2 + small)
+    series = functools.reduce(lambda rest, n: 2 / n + s * s * rest, range(11, 0, -2), 2 / 13)
+    return jnp.maximum(x, 0) + s * series
+
+
+_softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
+
 _SMOOTH: dict[str, Callable[[jax.Array], jax.Array]] = {
     "sigmoid": jax.nn.sigmoid,
-    "softrelu": jax.nn.softplus,
+    "softrelu": _softplus,
     "softsign": jax.nn.soft_sign,
     "tanh": jnp.tanh,
 }

@@ -16,6 +16,7 @@ from jnd._dtypes import floating, widened
 from jnd._errors import ShapeError
 from jnd._operator import operator
 from jnd._ops.nn.inputs import along, require_between, require_positive
+from jnd._ops.pullback import with_pullback
 from jnd._shapes import checked_axis, require_min_rank
 
 if TYPE_CHECKING:
@@ -46,8 +47,28 @@ def _standardized(
     """`x` normalized over some axes and rescaled along one, with its mean and deviation."""
     wide = widened(x)
     mean, variance = _moments(wide, over)
-    y = (wide - mean) * _inverse_std(variance, eps) * along(gamma, "gamma", wide, axis)
-    y += along(beta, "beta", wide, axis)
+    factors = along(gamma, "gamma", wide, axis), along(beta, "beta", wide, axis)
+
+    def forward(x: jax.Array, gamma: jax.Array, beta: jax.Array) -> jax.Array:
+        mean, variance = _moments(x, over)
+        return (x - mean) * _inverse_std(variance, eps) * gamma + beta
+
+    def pullback(head: jax.Array, x: jax.Array, gamma: jax.Array, _: jax.Array) -> list[jax.Array]:
+        mean, variance = _moments(x, over)
+        scale = _inverse_std(variance, eps)
+        others = tuple(i for i in range(x.ndim) if i != axis)
+        # What the statistics and gamma both leave out is added up once, for both.
+        shared = tuple(i for i in over if i != axis)
+        plain = head.sum(shared, keepdims=True)
+        tilted = (head * (x - mean)).sum(shared, keepdims=True) * scale
+        shift, tilt = (
+            (sums * gamma).sum(tuple(over), keepdims=True) / math.prod(x.shape[i] for i in over)
+            for sums in (plain, tilted)
+        )
+        dx = (head * gamma - shift - (x - mean) * (scale * tilt)) * scale
+        return [dx, tilted.sum(others, keepdims=True), plain.sum(others, keepdims=True)]
+
+    y = with_pullback(forward, pullback, wide, *factors)
     return [result.astype(x.dtype) for result in (y, mean, jnp.sqrt(variance + eps))]
 
 

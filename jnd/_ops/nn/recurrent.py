@@ -85,21 +85,27 @@ class _Cell:
     def step(self, state: State, driven: jax.Array, weights: _Weights) -> State:
         """The next state, from the gates' share of the input."""
         recurrent = state[0] @ weights.hidden
+        if self.mode == "lstm":
+            # The gradient recomputes the gates, which is quicker than storing all of them.
+            hidden, cell = jax.checkpoint(self._remember, prevent_cse=False)(
+                driven + recurrent, state[1]
+            )
+            return hidden @ weights.projection.T if self.projection_size else hidden, cell
         if self.mode == "gru":
             reset, update, new = jnp.split(driven, 3, -1)
             reset_h, update_h, new_h = jnp.split(recurrent + weights.hidden_bias, 3, -1)
             new = jnp.tanh(new + jax.nn.sigmoid(reset + reset_h) * new_h)
             return (new + jax.nn.sigmoid(update + update_h) * (state[0] - new),)
-        if self.mode != "lstm":
-            return ((jnp.tanh if self.mode == "rnn_tanh" else jax.nn.relu)(driven + recurrent),)
-        admit, forget, new, emit = jnp.split(driven + recurrent, 4, -1)
-        cell = jax.nn.sigmoid(forget) * state[1] + jax.nn.sigmoid(admit) * jnp.tanh(new)
+        return ((jnp.tanh if self.mode == "rnn_tanh" else jax.nn.relu)(driven + recurrent),)
+
+    def _remember(self, gates: jax.Array, cell: jax.Array) -> State:
+        admit, forget, new, emit = jnp.split(gates, 4, -1)
+        cell = jax.nn.sigmoid(forget) * cell + jax.nn.sigmoid(admit) * jnp.tanh(new)
         if self.clip_min is not None:
             cell = (jnp.fmax if self.clip_nan else jnp.maximum)(cell, self.clip_min)
         if self.clip_max is not None:
             cell = (jnp.fmin if self.clip_nan else jnp.minimum)(cell, self.clip_max)
-        hidden = jax.nn.sigmoid(emit) * jnp.tanh(cell)
-        return hidden @ weights.projection.T if self.projection_size else hidden, cell
+        return jax.nn.sigmoid(emit) * jnp.tanh(cell), cell
 
     def run(
         self, x: jax.Array, start: State, weights: _Weights, live: jax.Array | None, backward: bool

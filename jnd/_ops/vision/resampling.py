@@ -16,6 +16,7 @@ import numpy as np
 
 from jnd._errors import ShapeError
 from jnd._memory import require_room
+from jnd._ops.pullback import with_pullback
 from jnd_sparse.formats import index_dtype
 
 Numbers = np.ndarray[Any, Any]
@@ -83,19 +84,42 @@ def _along(x: jax.Array, axis: int, size: int, kernel: Kernel) -> jax.Array:
     if size == old:
         return x
     require_room((size, 2 * _LANCZOS_LOBES), np.dtype(float))
-    positions, weights = kernel(old, size)
+    sources = kernel(old, size)
+    return with_pullback(
+        lambda x: _blended(x, axis, *sources),
+        lambda head, x: [_blended(head, axis, *_reversed(*sources, old))],
+        x,
+    )
+
+
+def _reversed(positions: Numbers, weights: Numbers, old: int) -> Sources:
+    """The new pixels that each old one goes into. Gathering from them beats XLA's scatter."""
+    targets, slots = np.nonzero(weights)
+    origins = positions[targets, slots].clip(0, old - 1).astype(int)
+    order = np.argsort(origins, kind="stable")
+    origins = origins[order]
+    places = origins, np.arange(len(origins)) - np.searchsorted(origins, origins)
+    readers, shares = np.zeros((2, old, places[1].max() + 1))
+    readers[places], shares[places] = targets[order], weights[targets, slots][order]
+    return readers, shares
+
+
+def _blended(x: jax.Array, axis: int, positions: Numbers, weights: Numbers) -> jax.Array:
+    old = x.shape[axis]
     # A source with no weight would still pass on a NaN, so the strongest is read in its place.
     strongest = np.take_along_axis(positions, weights.argmax(1, keepdims=True), 1)
     positions = np.where(weights == 0, strongest, positions).clip(0, old - 1)
     positions = positions.astype(index_dtype(old))
     weights = weights.astype(x.dtype).reshape(*weights.shape, *[1] * (x.ndim - axis - 1))
     if weights.shape[1] > _UNROLLED:
-        return (jnp.take(x, positions, axis, mode="clip") * weights).sum(axis + 1)
-    first, *rest = (
-        jnp.take(x, source, axis, mode="clip") * weight
-        for source, weight in zip(positions.T, weights.swapaxes(0, 1), strict=True)
-    )
-    return sum(rest, first)
+        total = (jnp.take(x, positions, axis, mode="clip") * weights).sum(axis + 1)
+    else:
+        first, *rest = (
+            jnp.take(x, source, axis, mode="clip") * weight
+            for source, weight in zip(positions.T, weights.swapaxes(0, 1), strict=True)
+        )
+        total = sum(rest, first)
+    return total if weights.any(1).all() else jnp.where(weights.any(1), total, 0)
 
 
 def require_pixels(shape: Sequence[int], axis: int) -> None:
