@@ -190,8 +190,11 @@ class NDArray(BaseArray):
         return int(self.asscalar())
 
     def __index__(self) -> int:
-        if self.dtype.kind not in "iu" or self.size != 1:
-            raise DTypeError(f"a {self.dtype} array of shape {self.shape} is not an integer.")
+        # If shape (1,) passed, NumPy would drop an axis when a batch of ids has only one.
+        if self.dtype.kind not in "iu" or self.shape:
+            raise DTypeError(
+                f"an array of {self.dtype} with shape {self.shape} is not an integer. Use int(x)."
+            )
         return int(self)
 
     def __repr__(self) -> str:

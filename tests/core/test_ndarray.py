@@ -44,6 +44,10 @@ def test_masks_combine_and_count():
 
 
 @pytest.mark.usefixtures("on_cpu")
+def test_one_id_indexes_a_numpy_array_like_many():
+    assert np.ones((4, 3))[jnd.array([2], dtype="int32")].shape == (1, 3)
+
+
 def test_printing_follows_mxnet():
     assert repr(jnd.array([[1, 2], [3, 4]])) == "\n[[1. 2.]\n [3. 4.]]\n<NDArray 2x2 @cpu(0)>"
     long = np.arange(7 * 500, dtype="int32").reshape(7, 500)

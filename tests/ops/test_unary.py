@@ -14,6 +14,7 @@ FLAT = np.zeros_like(HALVES)
 
 CASES = [
     call(jnd.identity, A).gives(A),
+    call(jnd.cast, floats([-1.7, 2.9, 300]), "int8").gives(ints([-1, 2, 127], "int8"), grad=False),
     call(jnd.negative, A).gives(np.negative),
     call(jnd.abs, HALVES).gives(np.abs, grad=np.sign(HALVES)),
     call(jnd.sign, ODD).gives(np.sign, grad=False),
