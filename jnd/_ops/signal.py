@@ -14,6 +14,7 @@ from jnd._errors import ArgumentError, ShapeError
 from jnd._indices import checked_index
 from jnd._operator import operator
 from jnd._shapes import require_min_rank
+from jnd_sparse import meshes
 
 if TYPE_CHECKING:
     from jnd._ndarray import NDArray
@@ -27,11 +28,16 @@ def _signal(data: ArrayLike) -> jax.Array:
     return x
 
 
+def _row_major(x: jax.Array) -> jax.Array:
+    """XLA's CPU transform fails on the layout in which a split last axis is gathered."""
+    return lax.optimization_barrier(x.ravel()).reshape(x.shape) if meshes.mesh_of(x) else x
+
+
 @operator(namespace="contrib")
 def fft(data: ArrayLike, compute_size: int = 128) -> NDArray:
     """The Fourier transform of real data, as `[real0, imag0, real1, imag1, ...]`."""
     x = _signal(data)
-    spectrum = jnp.fft.fft(widened(x))
+    spectrum = jnp.fft.fft(_row_major(widened(x)))
     pairs = jnp.stack([spectrum.real, spectrum.imag], axis=-1)
     return wrap(lax.collapse(pairs, x.ndim - 1).astype(x.dtype))
 
@@ -48,7 +54,7 @@ def ifft(data: ArrayLike, compute_size: int = 128) -> NDArray:
             f"data {x.shape} must have a last axis of even size: real and imaginary parts in turn."
         )
     spectrum = lax.complex(widened(x[..., ::2]), widened(x[..., 1::2]))
-    return wrap(jnp.fft.ifft(spectrum, norm="forward").real.astype(x.dtype))
+    return wrap(jnp.fft.ifft(_row_major(spectrum), norm="forward").real.astype(x.dtype))
 
 
 @operator(namespace="contrib")

@@ -14,6 +14,7 @@ from jax import lax
 
 from jnd_sparse import choice
 from jnd_sparse.formats import CSR, entry_rows, index_dtype, sum_dtype
+from jnd_sparse.primitives import Target
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -28,7 +29,11 @@ LONGEST_RUN = 16
 
 def preferring(form: F, general: F) -> F:
     """`form` when compiled or exported for a GPU, and else `general`."""
-    return choice.either(form, general, lambda on: set(on.platforms) <= PLATFORMS)
+    return choice.either(form, general, _is_gpu)
+
+
+def _is_gpu(target: Target) -> bool:
+    return set(target.platforms) <= PLATFORMS
 
 
 def _in_slabs(count: int, width: int, work: Callable[[jax.Array, T], T], state: T) -> T:

@@ -63,9 +63,8 @@ def _update(tables: Tables, hyper: jax.Array, grad: RowSparse | RowTerms, *, rul
         values, (ids, count, matrix) = grad.values, rows.group(grad, hyper.dtype)
     else:
         values, ids, count = grad.data, grad.indices, grad.count
-    return _update_rows_here(
-        tables, hyper, ids, count, matrix, values.astype(hyper.dtype), rule=rule
-    )
+    update = gpu.preferring(gpu_update_rows, _update_rows)
+    return update(tables, hyper, ids, count, matrix, values.astype(hyper.dtype), rule=rule)
 
 
 def _require_fit(rule: Rule, tables: Tables, grad: Any, hyper: dict[str, Any]) -> None:
@@ -143,5 +142,4 @@ def gpu_update_rows(tables: Tables, hyper: jax.Array, *gradient: Any, rule: Rule
     return gpu.update_rows(functools.partial(_step, rule, hyper), tables, *gradient)
 
 
-_update_rows_here = gpu.preferring(gpu_update_rows, _update_rows)
 _update_anywhere = shards.splitting(_update, shards.update)

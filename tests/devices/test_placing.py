@@ -116,6 +116,14 @@ def test_rows_are_sorted_where_they_lie(kind):
 
 
 @large
+@pytest.mark.parametrize("spec", [(None, "x"), ("x",)])
+def test_fourier_transforms(spec):
+    x = jax.device_put(to_jnd(X), jax.NamedSharding(mesh(), jax.P(*spec)))
+    assert_matches(jnd.contrib.fft(x), np.fft.fft(X).view("float32"))
+    assert_matches(jnd.contrib.ifft(x), 2 * np.fft.ifft(X.view("complex64")).real)
+
+
+@large
 @pytest.mark.parametrize("mode", ["auto", "explicit", "explicit and set"])
 def test_a_spread_of_operators(mode):
     devices = mesh(AUTO if mode == "auto" else EXPLICIT, (2,))
