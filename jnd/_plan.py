@@ -19,6 +19,7 @@ from jnd._core import Key, is_array, stype_of
 from jnd._errors import CallError, StorageFallbackWarning, caller
 from jnd._lift import lift_jaxpr
 from jnd_sparse import meshes
+from jnd_sparse.precision import true_float32
 
 SCOPE_PREFIX = "jnd."
 TRACED = object()
@@ -218,9 +219,8 @@ def _with_checks_here(eqn: _jax.JaxprEqn, inputs: list[Any]) -> list[Any]:
 def _running(name: str) -> Iterator[None]:
     """Label what an operator traces, and keep float32 products true float32 on accelerators."""
     token = current_operator.set(current_operator.get() or name)
-    precision = _jax.config.jax_default_matmul_precision or "highest"
     try:
-        with jax.named_scope(SCOPE_PREFIX + name), jax.default_matmul_precision(precision):
+        with jax.named_scope(SCOPE_PREFIX + name), true_float32():
             yield
     finally:
         current_operator.reset(token)

@@ -17,6 +17,7 @@ from jnd._operator import operator
 from jnd._ops.products import batched_product, require_same_batch
 from jnd._shapes import at_least_1d, checked_axis, require_min_rank, require_shape
 from jnd_sparse.formats import index_dtype
+from jnd_sparse.precision import true_float32
 
 if TYPE_CHECKING:
     from jnd._ndarray import NDArray
@@ -245,6 +246,11 @@ def sumlogdiag(A: ArrayLike) -> NDArray:
     return wrap(at_least_1d(jnp.log(_diagonal(a)).sum(-1)).astype(dtype))
 
 
+# JAX's own derivative multiplies at the default precision.
+_qr = jax.custom_jvp(lambda a: jnp.linalg.qr(a))
+_qr.defjvp(true_float32()(lambda primals, tangents: jax.jvp(jnp.linalg.qr, primals, tangents)))
+
+
 @operator(namespace="linalg")
 def gelqf(A: ArrayLike) -> list[NDArray]:
     """`[Q, L]` with `A = L @ Q`: `Q` has orthonormal rows, and `L` is lower triangular."""
@@ -252,7 +258,7 @@ def gelqf(A: ArrayLike) -> list[NDArray]:
     require_min_rank(a, "A", 2)
     if a.shape[-2] > a.shape[-1]:
         raise ShapeError(f"A {a.shape} has more rows than columns. Factor its transpose.")
-    return [wrap(x.mT.astype(dtype)) for x in jnp.linalg.qr(a.mT)]
+    return [wrap(x.mT.astype(dtype)) for x in _qr(a.mT)]
 
 
 @jax.custom_jvp
@@ -265,6 +271,7 @@ def _eigen(a: jax.Array) -> Pair:
 
 
 @_eigen.defjvp
+@true_float32()
 def _eigen_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[Pair, Pair]:
     rows, values = _eigen(*primals)
     change = _symmetric_part(rows @ tangents[0] @ rows.mT)

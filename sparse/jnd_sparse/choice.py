@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import jax
 
+from jnd_sparse.precision import true_float32
 from jnd_sparse.primitives import (
     Target,
     ad,
@@ -27,6 +28,7 @@ class _Flat:
     tree: Any
     options: tuple[tuple[str, Any], ...]
 
+    @true_float32()
     def structured(self, *leaves: Any) -> Any:
         return self.function(*jax.tree.unflatten(self.tree, leaves), **dict(self.options))
 

@@ -64,7 +64,8 @@ def _update(tables: Tables, hyper: jax.Array, grad: RowSparse | RowTerms, *, rul
     else:
         values, ids, count = grad.data, grad.indices, grad.count
     update = gpu.preferring(gpu_update_rows, _update_rows)
-    return update(tables, hyper, ids, count, matrix, values.astype(hyper.dtype), rule=rule)
+    new: Tables = update(tables, hyper, ids, count, matrix, values.astype(hyper.dtype), rule=rule)
+    return new
 
 
 def _require_fit(rule: Rule, tables: Tables, grad: Any, hyper: dict[str, Any]) -> None:

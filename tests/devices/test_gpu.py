@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jnd
+from cases import all_cases, results_of, to_jnd
 from devices import training
 from engine.sparse_samples import assert_close, dense, matrix, padded, transposed_terms
 from jnd_sparse import gpu, rows, updates
@@ -188,6 +189,27 @@ def test_float32_is_true_float32_unless_the_user_says_otherwise(option, wanted):
     assert {name for name, _ in lines} == {"dot_general", "convolution"}
     for _, rest in lines:
         assert re.findall(r"DEFAULT|HIGH\w*", rest) == [wanted, wanted]
+
+
+@large
+def test_no_operator_or_gradient_lowers_to_tf32():
+    def with_gradient(case, *arrays):
+        def total(first):
+            return sum(x.astype("float32").sum() for x in results_of(case(first, *arrays[1:])))
+
+        return jnd.value_and_grad(total)(arrays[0]) if case.grad is not False else case(*arrays)
+
+    chosen = {
+        case.op: case
+        for case in reversed(all_cases())
+        if case.transforms and case.arrays and case.arrays[0].dtype == np.float32
+    }
+    rough = []
+    for case in chosen.values():
+        text = jax.jit(partial(with_gradient, case)).lower(*map(to_jnd, case.arrays)).as_text()
+        lines = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)
+        rough += [str(case) for line in lines if "xf32>" in line and "HIGHEST" not in line]
+    assert rough == []
 
 
 def test_a_gpu_that_is_not_there_is_a_clear_error():

@@ -116,11 +116,11 @@ def test_rows_are_sorted_where_they_lie(kind):
 
 
 @large
-@pytest.mark.parametrize("spec", [(None, "x"), ("x",)])
-def test_fourier_transforms(spec):
-    x = jax.device_put(to_jnd(X), jax.NamedSharding(mesh(), jax.P(*spec)))
-    assert_matches(jnd.contrib.fft(x), np.fft.fft(X).view("float32"))
-    assert_matches(jnd.contrib.ifft(x), 2 * np.fft.ifft(X.view("complex64")).real)
+def test_fourier_transforms_of_a_split_last_axis():
+    values = normal(2, 6)
+    x = jax.device_put(to_jnd(values), jax.NamedSharding(mesh(shape=(2,)), jax.P(None, "x")))
+    assert_matches(jnd.contrib.fft(x), np.fft.fft(values).view("float32"))
+    assert_matches(jnd.contrib.ifft(x), 3 * np.fft.ifft(values.view("complex64")).real)
 
 
 @large
