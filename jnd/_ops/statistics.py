@@ -80,7 +80,8 @@ def _given_bins(a: ArrayLike, bins: Operand) -> list[NDArray]:
     rises = edges >= jnp.concatenate([edges[:1], edges[:-1]])
     edges = require(rises, edges, ArgumentError, "bins$at is $value, but the edges must rise.")
     if unwrap(a).dtype != edges.dtype:
-        return [_counts(*(unwrap(x).astype(widest(float)) for x in (a, edges))), wrap(edges)]
+        wide = widest(float)
+        return [_counts(unwrap(a).astype(wide), edges.astype(wide)), wrap(edges)]
     return [_counts(unwrap(a), edges), wrap(edges)]
 
 

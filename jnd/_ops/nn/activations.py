@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal
@@ -31,7 +30,9 @@ def _softplus(x: jax.Array) -> jax.Array:
         return jax.nn.softplus(x)
     small = jnp.exp(-jnp.abs(x))
     s = small / (2 + small)
-    series = functools.reduce(lambda rest, n: 2 / n + s * s * rest, range(11, 0, -2), 2 / 13)
+    series = jnp.zeros_like(s)
+    for power in range(13, 0, -2):
+        series = 2 / power + s * s * series
     return jnp.maximum(x, 0) + s * series
 
 

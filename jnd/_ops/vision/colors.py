@@ -141,7 +141,7 @@ def random_color_jitter(
     spreads = {"brightness": brightness, "contrast": contrast, "saturation": saturation, "hue": hue}
     require_between(0, _MAX_FACTOR, **spreads)
     draws = jax.random.uniform(require_key(key), (2, 4), np.float32, -1, 1)
-    factors = np.float32([1, 1, 1, 0]) + draws[0] * np.float32(list(spreads.values()))
+    factors = np.array([1, 1, 1, 0], "f4") + draws[0] * np.array([*spreads.values()], "f4")
     steps = [
         functools.partial(_adjusted, adjust if spread else lambda x, _: x)
         for adjust, spread in zip(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -67,7 +67,7 @@ def Correlation(
     fixed = displaced(first, 0, 0)
 
     @jax.checkpoint  # The gradient would otherwise keep a copy of data2 for each displacement.
-    def compare(index: jax.Array) -> jax.Array:
+    def compare(index: jax.Array) -> Any:
         step = min(stride2, max_displacement)
         moved = displaced(second, (index // side - radius) * step, (index % side - radius) * step)
         terms = fixed * moved if is_multiply else jnp.abs(fixed - moved)

@@ -34,7 +34,7 @@ def _affine_grid(matrices: jax.Array, target_shape: Shape | None) -> jax.Array:
     height, width = plane_size(target_shape, "target_shape")
     x, y = _identity_grid(height, width, matrices)
     along_x, along_y, shift = jnp.unstack(matrices.reshape(len(matrices), 2, 3, 1, 1), axis=2)
-    return along_x * x + along_y * y + shift
+    return jnp.asarray(along_x * x + along_y * y + shift)
 
 
 def _flow_grid(flow: jax.Array) -> jax.Array:
@@ -42,7 +42,7 @@ def _flow_grid(flow: jax.Array) -> jax.Array:
     if min(height, width) < 2:
         raise ShapeError(f"data has shape {flow.shape}, but a flow needs at least 2 x 2 pixels.")
     per_pixel = 2 / np.array([width - 1, height - 1], flow.dtype).reshape(2, 1, 1)
-    return _identity_grid(height, width, flow) + flow * per_pixel
+    return jnp.add(_identity_grid(height, width, flow), flow * per_pixel)
 
 
 def _sampled(maps: jax.Array, grid: jax.Array) -> jax.Array:

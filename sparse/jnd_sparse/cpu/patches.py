@@ -86,9 +86,9 @@ def _product_part(part: int, parts: int, shares: Any, patches: Any, b: Any, out:
 
 
 @loop
-def _largest(offsets: Any) -> int:
+def _largest(offsets: Any) -> Any:
     """The largest offset. A negative one counts as huge."""
-    largest = 0
+    largest: Any = 0
     for i in range(offsets.size):
         largest = max(largest, np.int64(np.uint32(offsets[i])))
     return largest
