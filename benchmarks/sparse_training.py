@@ -18,7 +18,14 @@ import jnd
 from benchmarks import sparse_inputs
 from benchmarks.harness import Case, Figure, InMXNet, Options, Work
 from benchmarks.sparse_inputs import KINDS, short
-from benchmarks.training_task import EPSILON, LR, first_change, initial_rows, named_rows
+from benchmarks.training_task import (
+    ADAGRAD_EPSILON,
+    EPSILON,
+    LR,
+    first_change,
+    initial_rows,
+    named_rows,
+)
 
 # Steps take these in turn, so that a step does not find its own rows in the cache.
 BATCHES = 8
@@ -29,7 +36,7 @@ FORMS = ("dot", "Embedding")
 OPTIMIZERS = {
     "Adam": functools.partial(jnd.optim.adam, LR, epsilon=EPSILON),
     "SGD": functools.partial(jnd.optim.sgd, LR),
-    "group AdaGrad": functools.partial(jnd.optim.group_adagrad, LR, epsilon=EPSILON**4),
+    "group AdaGrad": functools.partial(jnd.optim.group_adagrad, LR, epsilon=ADAGRAD_EPSILON),
 }
 
 
@@ -124,14 +131,15 @@ def with_fbgemm(rule: str, height: int, batches: list[Any], target: np.ndarray) 
         [(height, target.shape[1], tables.EmbeddingLocation.HOST, tables.ComputeDevice.CPU)],
         optimizer=tables.OptimType["EXACT_SGD" if rule == "SGD" else "EXACT_ROWWISE_ADAGRAD"],
         learning_rate=LR,
-        eps=EPSILON**4,
+        eps=ADAGRAD_EPSILON,
     )
     (table,) = layer.split_embedding_weights()
     table.copy_(torch.from_numpy(initial_rows(np.arange(height), target.shape[1])))
     stream, y = itertools.cycle(_bags(batches)), torch.tensor(target)
+    weights_are_fixed = torch.zeros(1, dtype=torch.int32)
 
     def run() -> None:
-        pooled = layer(*next(stream))
+        pooled = layer(*next(stream), feature_requires_grad=weights_are_fixed)
         pooled.backward(pooled.detach() - y)
 
     return Work(run, lambda _: first_change(table.numpy(), batches))

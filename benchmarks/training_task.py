@@ -10,6 +10,8 @@ import numpy as np
 
 LR = 1e-4
 EPSILON = 1e-2
+# FBGEMM adds it outside the square root and MXNet inside, so it must be too small to matter.
+ADAGRAD_EPSILON = 1e-20
 _PERIOD = 1009
 
 

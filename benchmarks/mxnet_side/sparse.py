@@ -7,7 +7,7 @@ import numpy as np
 from mxnet import autograd, nd
 
 from benchmarks.timing import Work
-from benchmarks.training_task import EPSILON, LR, first_change, initial_rows
+from benchmarks.training_task import ADAGRAD_EPSILON, EPSILON, LR, first_change, initial_rows
 
 
 def _finished(result: Any) -> Any:
@@ -47,7 +47,7 @@ def training(rule: str, height: int, batches: list[Any], target: np.ndarray) -> 
         elif rule == "SGD":
             nd.sgd_update(*arrays, lr=LR, lazy_update=True, out=table)
         else:
-            nd.contrib.group_adagrad_update(*arrays, lr=LR, epsilon=EPSILON**4, out=table)
+            nd.contrib.group_adagrad_update(*arrays, lr=LR, epsilon=ADAGRAD_EPSILON, out=table)
         table.wait_to_read()
 
     return Work(run, lambda _: first_change(table.asnumpy(), batches))
