@@ -6,6 +6,7 @@ what to do with it. Negative ones count from the end.
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Literal
 
 import jax
@@ -29,6 +30,7 @@ from jnd._shapes import (
     require_rank,
     require_shape,
 )
+from jnd_sparse.formats import index_dtype
 
 if TYPE_CHECKING:
     from jnd._ndarray import NDArray
@@ -156,7 +158,12 @@ def scatter_nd(data: ArrayLike, indices: ArrayLike, shape: Shape) -> NDArray:
     sizes = room_for(shape, x.dtype)
     at = _coordinates(indices, sizes)
     require_shape(x, "data", (*at[0].shape, *sizes[len(at) :]), "to match indices and shape")
-    return wrap(jnp.zeros(sizes, x.dtype).at[at].set(x, mode="clip", wrap_negative_indices=False))
+    # One flat position takes a fraction of the memory of stacked coordinates.
+    count, place = math.prod(sizes[: len(at)]), at[0]
+    for row, size in zip(at[1:], sizes[1:], strict=False):
+        place = place.astype(index_dtype(count)) * size + row
+    zeros = jnp.zeros((count, *sizes[len(at) :]), x.dtype)
+    return wrap(zeros.at[place].set(x, mode="clip", wrap_negative_indices=False).reshape(sizes))
 
 
 @operator(namespace="contrib")

@@ -112,7 +112,7 @@ def _draw_classes(source: Source, weights: jax.Array) -> jax.Array:
     """For each row of `weights`, a row of classes."""
     (rows, classes), draws = weights.shape, source.shape[1]
     width = math.isqrt(classes)
-    if draws >= width // 8:
+    if draws >= width // 2:
         return _search(weights, source.unit())
     # Running sums are slow, so a few draws among many classes first choose a block of them.
     count = -(-classes // width)
