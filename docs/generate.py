@@ -44,7 +44,9 @@ def section(owner, prefix, seen):
             elsewhere += names
             continue
         seen.add(member)
-        text = re.sub(r"^>>>(?:.+\n?)+", "```pycon\n\\g<0>\n```", inspect.getdoc(member), flags=re.M)
+        text = re.sub(
+            r"^>>>(?:.+\n?)+", "```pycon\n\\g<0>\n```", inspect.getdoc(member), flags=re.M
+        )
         yield f"### `{prefix}{names[0]}`\n"
         if parameters := signature(member):
             yield f"`{names[0]}{parameters}`\n"

@@ -93,7 +93,7 @@ def value_and_row_grad(
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: run(dense, None)[1]))
     gradient = jax.grad(loss, argnums=(0, 1), has_aux=True, allow_int=allow_int)
     (grads, heads), (result, places) = gradient(dense, zeros)
-    lookups = jax.tree.leaves(places, lambda node: isinstance(node, _Lookup))
+    lookups = jax.tree.leaves(places, _is_lookup)
     found = list(zip(lookups, jax.tree.leaves(heads), strict=True))
     for i in tables:
         table = values[i]
@@ -235,6 +235,18 @@ def _scan(eqn: _jax.JaxprEqn, inputs: list[Any], zeros: Any) -> _Run:
     return [*carry, *ys], looked, places
 
 
+def _is_lookup(node: Any) -> bool:
+    return isinstance(node, _Lookup)
+
+
+def _idle(like: Any) -> Any:
+    """What stands for a lookup in a branch not taken. It reads row -1, which is no row."""
+    zeros = jax.tree.map(jnp.zeros_like, like)
+    return (
+        dataclasses.replace(zeros, ids=jnp.full_like(zeros.ids, -1)) if _is_lookup(like) else zeros
+    )
+
+
 def _cond(eqn: _jax.JaxprEqn, inputs: list[Any], zeros: Any) -> _Run:
     index, *args = inputs
     runs = [
@@ -244,8 +256,7 @@ def _cond(eqn: _jax.JaxprEqn, inputs: list[Any], zeros: Any) -> _Run:
     types = [jax.eval_shape(run)[1:] for run in runs]
 
     def branch(taken: int) -> _Run:
-        # The lookups of the other branches read row -1, which is no row.
-        idle = jax.tree.map(lambda x: jnp.full(x.shape, -1).astype(x.dtype), types)
+        idle = jax.tree.map(_idle, types, is_leaf=_is_lookup)
         results, *idle[taken] = runs[taken]()
         return results, [found[0] for found in idle], [found[1] for found in idle]
 

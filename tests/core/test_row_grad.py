@@ -50,6 +50,8 @@ USES = [
     (scanned, [2, 4, 7]),
     (scanned_csr, [1, 7]),
     (branched, [2, 7]),
+    (lambda w, ids: w[ids[1]] * branched(w, ids), [2, 4, 7]),
+    (lambda w, ids: branched(w, ids * 0), [1, 7]),
     (lambda w, ids: ids * 1.0, []),
 ]
 

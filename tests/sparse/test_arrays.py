@@ -143,7 +143,7 @@ def test_a_huge_shape_costs_only_its_entries():
 
 @pytest.mark.parametrize("change", [lambda g: jax.tree.map(lambda v: 2 * v, g), optax.tree.norm])
 def test_tree_utilities_cannot_reach_the_indices(change):
-    with pytest.raises((TypeError, RuntimeError), match="sparse_index|real"):
+    with pytest.raises((TypeError, RuntimeError), match=r"sparse_index|real"):
         change(operands()["r"])
 
 
