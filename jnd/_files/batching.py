@@ -16,7 +16,7 @@ from jnd._files.options import as_array, count, flag
 from jnd._jax import is_eager
 from jnd._keys import next_key, require_key
 from jnd_sparse import convert, select
-from jnd_sparse.entries import compiled, take
+from jnd_sparse.entries import compiled
 from jnd_sparse.formats import index_dtype, round_capacity
 
 if TYPE_CHECKING:
@@ -120,6 +120,7 @@ def _gather(arrays: tuple[Any, ...], ids: Any, capacities: tuple[int, ...]) -> t
             return select.take_rows(array._parts, ids, capacity)[0]
         if array.stype == "row_sparse":
             return convert.dense_to_row_sparse(select.lookup_rows(array._parts, ids), len(ids))[0]
-        return take(array._value, ids)
+        # With no arithmetic on the ids, XLA runs a small batch on the calling thread.
+        return array._value.at[ids].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     return tuple(map(wrap, map(rows, arrays, capacities)))
