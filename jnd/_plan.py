@@ -6,11 +6,14 @@ import contextlib
 import functools
 import inspect
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from jnd import _arguments, _jax, _jaxpr, _memory
 from jnd._checks import check_p, current_operator
@@ -23,6 +26,7 @@ from jnd_sparse.precision import true_float32
 
 SCOPE_PREFIX = "jnd."
 TRACED = object()
+_LONG_LOOP = 2**14
 
 # A compiled program holds about 1 MB and ten or so memory mappings, and LLVM ends a process that
 # runs out of mappings (Linux allows 65,530). JAX's own caches are too large to prevent that.
@@ -169,6 +173,9 @@ class Plan:
             _memory.require_bytes(size, _result_name(traced.out_info), now=True)
             raise _Large
         results, verdict = lift_jaxpr(traced.jaxpr, jax.tree.leaves(leaves))
+        if _is_lone_loop(traced.jaxpr):
+            always = jax.lax.optimization_barrier(np.True_)
+            results = [jnp.where(always, x, np.zeros((), x.dtype)) for x in results]
         return _like(traced.out_info, results), verdict
 
     def _run(self, *leaves: Any) -> Any:
@@ -203,6 +210,13 @@ class Plan:
 
 
 _signature = functools.cache(inspect.signature)
+
+
+def _is_lone_loop(jaxpr: Any) -> bool:
+    """Whether a program is one long elementwise step, which JAX 0.10 vectorizes only if fused."""
+    shapes = {x.shape for x in (*jaxpr.in_avals, *jaxpr.out_avals)}
+    is_lone = len(jaxpr.eqns) == len(shapes) == 1 and math.prod(*shapes) >= _LONG_LOOP
+    return is_lone and jax.__version_info__ < (0, 11) and jax.default_backend() == "cpu"
 
 
 def _like(tree: Any, leaves: list[Any]) -> Any:
