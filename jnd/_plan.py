@@ -102,23 +102,49 @@ class Declaration:
         return plan
 
 
+class _Arguments:
+    """The arguments of a call, defaults included, with gaps for the traced ones."""
+
+    def __init__(self, op: Declaration, key: tuple[Any, ...]) -> None:
+        gaps = map(_Gap, itertools.count())
+        given = {
+            slot: next(gaps) if value is TRACED else op.parameter(slot).static(value)
+            for slot, value in zip(key[::3], key[2::3], strict=True)
+        }
+        args = [value for slot, value in given.items() if isinstance(slot, int)]
+        kwargs = {slot: value for slot, value in given.items() if isinstance(slot, str)}
+        try:
+            bound = inspect.signature(op.body).bind(*args, **kwargs)
+        except TypeError as error:
+            raise CallError(f"{error}.") from None
+        bound.apply_defaults()
+        self.args, self.kwargs = bound.args, bound.kwargs
+
+    def passed_to(self, function: Callable[..., Any], *leaves: Any) -> Any:
+        """Call `function` with `leaves` in the gaps."""
+        args = [leaves[x] if type(x) is _Gap else x for x in self.args]
+        kwargs = {name: leaves[x] if type(x) is _Gap else x for name, x in self.kwargs.items()}
+        return function(*args, **kwargs)
+
+
+class _Gap(int):
+    """The position of a traced argument among the leaves."""
+
+
 class Plan:
     """An operator with its static arguments fixed: a function of the traced ones."""
 
     def __init__(self, op: Declaration, key: tuple[Any, ...]) -> None:
         self.op = op
-        self.values = {
-            slot: value if value is TRACED else op.parameter(slot).static(value)
-            for slot, value in zip(key[::3], key[2::3], strict=True)
-        }
-        pairs = zip(key[1::3], key[2::3], strict=True)
-        try:
-            call = self._bind([kind or "default" for kind, value in pairs if value is TRACED])
-        except TypeError as error:
-            raise CallError(f"{error}.") from None
+        self.arguments = _Arguments(op, key)
         self.is_sparse = any(isinstance(kind, str) for kind in jax.tree.leaves(key[1::3]))
         compiled = op.rule_is_compiled if self.is_sparse and op.rule else op.compiled
-        self.compiled = compiled(*call.args, **call.kwargs) if callable(compiled) else compiled
+        kinds = [
+            kind or "default" for kind, x in zip(key[1::3], key[2::3], strict=True) if x is TRACED
+        ]
+        self.compiled = (
+            self.arguments.passed_to(compiled, *kinds) if callable(compiled) else compiled
+        )
         # The bytes of programs so large that each call looks at the free memory, by input shapes.
         self.large: dict[tuple[Any, ...], int] = {}
         self.is_traced = False  # Its first program was counted when the plan was made.
@@ -126,22 +152,14 @@ class Plan:
         # An argument of which only the shape is used still says where the result belongs.
         self.lifted: Any = jax.jit(_named(self._lift, op.name), keep_unused=True)
         self.run: Callable[..., Any] = self._run if self.compiled else self.apply
-        for value in self.values.values():
+        for value in key[2::3]:
             if isinstance(value, Context):
                 self.run = functools.partial(_run_on, value.device, self.run)
 
-    def _bind(self, leaves: Any) -> inspect.BoundArguments:
-        remaining = iter(leaves)
-        given = {slot: next(remaining) if v is TRACED else v for slot, v in self.values.items()}
-        args = [value for slot, value in given.items() if isinstance(slot, int)]
-        kwargs = {slot: value for slot, value in given.items() if isinstance(slot, str)}
-        bound = _signature(self.op.body).bind(*args, **kwargs)
-        bound.apply_defaults()
-        return bound
-
     def apply(self, *leaves: Any) -> Any:
         """Run the body, or the sparse rule."""
-        with _running(self.op.name):
+        token = current_operator.set(current_operator.get() or self.op.name)
+        try:
             if self.is_sparse:
                 if self.op.rule:
                     result = self._call(self.op.rule, leaves, self.compiled)
@@ -149,13 +167,15 @@ class Plan:
                         return result
                 leaves = _densified(leaves)
             return self._call(self.op.body, leaves, self.op.compiled)
+        finally:
+            current_operator.reset(token)
 
     def _call(self, function: Callable[..., Any], leaves: Any, compiled: bool) -> Any:
-        def run(*leaves: Any) -> Any:
-            call = self._bind(leaves)
-            return function(*call.args, **call.kwargs)
-
-        return meshes.automatically(run, *leaves) if compiled else run(*leaves)
+        run = functools.partial(self.arguments.passed_to, function)
+        if not compiled and _jax.is_eager():
+            return run(*leaves)  # It only directs other operators, which label their own work.
+        with _running(self.op.name):
+            return meshes.automatically(run, *leaves) if compiled else run(*leaves)
 
     def _trace(self, *leaves: Any) -> Any:
         if self.is_traced:
@@ -207,9 +227,6 @@ class Plan:
         with _running(self.op.name):
             results = _jaxpr.evaluate(traced.jaxpr, flat, _with_checks_here)
         return _like(traced.out_info, results)
-
-
-_signature = functools.cache(inspect.signature)
 
 
 def _is_lone_loop(jaxpr: Any) -> bool:
