@@ -210,7 +210,8 @@ class RowSparseNDArray(BaseSparseNDArray):
     @property
     def _gradient(self) -> RowSparse | RowTerms:
         """The cheapest form to update a table with."""
-        return getattr(self, "_terms", None) or self._parts
+        form: RowSparse | RowTerms = getattr(self, "_terms", None) or self._parts
+        return form
 
     retain = _selection.retain
 

@@ -85,8 +85,8 @@ def from_triplets(data: Any, row: Any, col: Any, live: Any, shape: tuple[int, ..
 def from_rows(data: Any, indices: Any, shape: tuple[int, ...]) -> Any:
     """A row-sparse array from its rows and their positions."""
     if not (_on_host(data, indices) and has_canonical_rows(indices, shape[0])):
-        values, ids = _rounded_up(data, indices)
-        return trimmed(_summed_rows(values, ids, len(data), shape))
+        data_room, id_room = _rounded_up(data, indices)
+        return trimmed(_summed_rows(data_room, id_room, len(data), shape))
     capacity = room_for(len(data), "row_sparse", shape)
     values = jax.device_put(_padded(data, capacity))
     ids: Any = _padded(indices, capacity, index_dtype(shape[0]))

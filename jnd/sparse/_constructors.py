@@ -76,9 +76,9 @@ def csr_matrix(
     elif not isinstance(arg1, tuple) or _is_shape(arg1):
         result = _from_whole("csr", arg1, shape, dtype)
     elif len(arg1) == 3:
-        result = _from_compressed_rows(*arg1, shape, dtype)  # type: ignore[call-arg]
+        result = _from_compressed_rows(*arg1, shape, dtype)
     elif len(arg1) == 2 and isinstance(arg1[1], tuple) and len(arg1[1]) == 2:
-        result = _from_triplets(arg1[0], *arg1[1], shape, dtype)  # type: ignore[call-arg]
+        result = _from_triplets(arg1[0], *arg1[1], shape, dtype)
     else:
         raise ArgumentError(
             "a tuple must be (data, indices, indptr), (data, (row, col)) or a shape. "

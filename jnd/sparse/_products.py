@@ -38,7 +38,7 @@ def _is_plain(
 def _dot(lhs: Any, rhs: Any, transpose_a: bool, transpose_b: bool, forward_stype: Any) -> Any:
     left, right = stype_of(lhs), stype_of(rhs)
     if left == right == "csr":
-        stype = forward_stype or "csr"
+        stype: Any = forward_stype or "csr"
         result = matmul(lhs, rhs, transpose_a, transpose_b)
     elif left == "csr" and (right == "default" or not transpose_b):
         stype = forward_stype or ("row_sparse" if transpose_a and not transpose_b else "default")
@@ -153,7 +153,8 @@ def matmul(
 @internal_operator("sparse.matmul", takes_sparse=True)
 def _csr_product(lhs: CSRNDArray, rhs: CSRNDArray, capacity: int) -> Sized:
     dtype = dense_type(dot, lhs, rhs).dtype
-    product, needed = spgemm.matmul(*(with_dtype(x._parts, dtype) for x in (lhs, rhs)), capacity)
+    a, b = (with_dtype(x._parts, dtype) for x in (lhs, rhs))
+    product, needed = spgemm.matmul(a, b, capacity)
     return wrap(product), needed
 
 

@@ -11,6 +11,7 @@ import dataclasses
 from typing import Any, NoReturn, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -50,7 +51,8 @@ def _sealed(x: Any) -> jax.Array:
         bits = jax.device_put(x.reshape(-1).view(np.uint32).reshape(*x.shape, words))
     else:
         bits = lax.bitcast_convert_type(x, np.uint32).reshape(*x.shape, words)
-    return jax.random.wrap_key_data(bits, impl=_SEALS[words])
+    sealed: jax.Array = jax.random.wrap_key_data(bits, impl=_SEALS[words])
+    return sealed
 
 
 def _unsealed(x: jax.Array) -> jax.Array:
@@ -86,7 +88,7 @@ def require_intact(parts: CSR | RowSparse) -> None:
     is_csr = isinstance(parts, CSR)
     fits = (
         all(isinstance(x, jax.Array) for x in (parts.data, indices, extent))
-        and all(jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) for x in (indices, extent))
+        and all(jnp.issubdtype(x.dtype, jax.dtypes.prng_key) for x in (indices, extent))
         and indices.ndim == 1
         and parts.data.shape == (*indices.shape, *(() if is_csr else parts.shape[1:]))
         and extent.shape == ((parts.shape[0] + 1,) if is_csr else ())

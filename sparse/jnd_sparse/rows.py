@@ -11,7 +11,7 @@ from jax import lax
 
 from jnd_sparse import convert, products
 from jnd_sparse.cpu import dispatch
-from jnd_sparse.entries import take
+from jnd_sparse.entries import buffer, take
 from jnd_sparse.formats import CSR, RowSparse, RowTerms, entry_rows, index_dtype
 
 _ROWS_PER_TERM = 128
@@ -25,7 +25,7 @@ class Groups(NamedTuple):
     """
 
     ids: jax.Array
-    count: jax.Array
+    count: jax.Array  # type: ignore[assignment]
     matrix: CSR
 
 
@@ -77,15 +77,14 @@ def _group(
     ids: jax.Array, indptr: Any, weights: Any, *, height: int, sources: int, dtype: Any
 ) -> Groups:
     entries, capacity = ids.size, min(ids.size, height)
-    array = jax.ShapeDtypeStruct
     out = (
-        array((entries,), index_dtype(height)),
-        array((entries + 1,), index_dtype(entries)),
-        array((entries,), index_dtype(sources)),
-        array((entries,), dtype),
+        buffer(index_dtype(height), entries),
+        buffer(index_dtype(entries), entries + 1),
+        buffer(index_dtype(sources), entries),
+        buffer(dtype, entries),
     )
     terms = _as_operand(ids, indptr, weights, dtype)
-    results = out, array((), index_dtype(capacity))
+    results = out, buffer(index_dtype(capacity))
     (unique, starts, columns, data), count = dispatch.call(
         ".grouping:group", results, terms, height
     )
@@ -132,10 +131,10 @@ def are_scalars(terms: RowTerms) -> bool:
 @dispatch.replaces(_sum_groups, when=are_scalars)
 def _sum_scalars(terms: RowTerms) -> RowSparse:
     height, entries, dtype = terms.shape[0], terms.ids.size, terms.values.dtype
-    capacity, array = min(entries, height), jax.ShapeDtypeStruct
-    out = array((entries,), index_dtype(height)), array((entries,), dtype)
+    capacity = min(entries, height)
+    out = buffer(index_dtype(height), entries), buffer(dtype, entries)
     operands = _as_operand(terms.ids, terms.indptr, terms.weights, dtype), terms.values.ravel()
-    results = out, array((), index_dtype(capacity))
+    results = out, buffer(index_dtype(capacity))
     (ids, sums), count = dispatch.call(".grouping:sum_scalars", results, *operands, height)
     sums = sums[:capacity].reshape(capacity, *terms.shape[1:])
     return RowSparse(sums, ids[:capacity], count, terms.shape)
@@ -159,8 +158,8 @@ def transposed_rows(a: CSR, b: jax.Array) -> RowSparse:
     """The rows of `a.T @ b` whose columns in `a` hold an entry, with room for all rows."""
     if b.shape[0] != a.shape[0]:
         raise TypeError(f"a CSR matrix of shape {a.shape} does not fit {b.shape}")
-    shape, array, index = (a.shape[1], b.shape[1]), jax.ShapeDtypeStruct, index_dtype(a.shape[1])
-    results = array(shape, b.dtype), array(shape[:1], index), array((), index)
+    shape, index = (a.shape[1], b.shape[1]), index_dtype(a.shape[1])
+    results = buffer(b.dtype, *shape), buffer(index, shape[0]), buffer(index)
     data, ids, count = dispatch.call(".products:transposed_rows", results, products.operand(a), b)
     return RowSparse(data, ids, count, shape)
 

@@ -73,7 +73,7 @@ def pick_owned(
 
     for has_rows in code.either(indptr.size > 0):
         if not has_rows:
-            pick(*block[1], None)
+            pick(block[1][0], block[1][1], None)
             continue
         for row, start, stop in each_row(code, indptr, *block):
             pick(start, stop, row)

@@ -53,8 +53,8 @@ def radix_sort(words: Any, spare: Any, shift: int, bits: int) -> Any:
 
 
 @jit
-def _count_below(ids: Any, limit: int) -> int:
-    count = 0
+def _count_below(ids: Any, limit: int) -> Any:
+    count = np.int64(0)
     for entry in range(ids.size if limit else 0):
         count += unsigned(np.int64(ids[entry])) < unsigned(limit)
     return count

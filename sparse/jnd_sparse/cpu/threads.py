@@ -72,7 +72,7 @@ def thread_count(pool: int) -> int:
     """How many threads can work at once."""
     count = on_stack(1)
     _call_api(pool, Api.XLA_FFI_ThreadPool_NumThreads.value, count, 0, 32)
-    return max(peek(count), 1)  # type: ignore[no-any-return]
+    return max(peek(count), 1)
 
 
 @jit
@@ -80,7 +80,7 @@ def part_count(pool: int, work: int) -> int:
     """How many parts to cut `work` simple steps into. It is 1 for a small job."""
     if work < 2 * MIN_PART_WORK:
         return 1
-    return min(work // MIN_PART_WORK, PARTS_PER_THREAD * thread_count(pool))  # type: ignore[no-any-return]
+    return min(work // MIN_PART_WORK, PARTS_PER_THREAD * thread_count(pool))
 
 
 @jit
