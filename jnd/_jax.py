@@ -37,6 +37,9 @@ with jax.core.eval_context():
 # Settings that JAX declares at run time, where a type checker cannot see them.
 config: Any = jax.config
 
+# Inlining while tracing, so that `_bags` sees across operators. In JAX 0.12, True inlines later.
+INLINE: Any = getattr(getattr(jax, "Inline", None), "JAX_EARLY", True)
+
 
 def is_eager() -> bool:
     """Whether no transform is active. Looking for a tracer would miss `vmap`."""

@@ -148,7 +148,7 @@ class Plan:
         # The bytes of programs so large that each call looks at the free memory, by input shapes.
         self.large: dict[tuple[Any, ...], int] = {}
         self.is_traced = False  # Its first program was counted when the plan was made.
-        self.staged = jax.jit(_named(self._trace, op.name), inline=True)
+        self.staged = jax.jit(_named(self._trace, op.name), inline=_jax.INLINE)
         # An argument of which only the shape is used still says where the result belongs.
         self.lifted: Any = jax.jit(_named(self._lift, op.name), keep_unused=True)
         self.run: Callable[..., Any] = self._run if self.compiled else self.apply
