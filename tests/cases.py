@@ -183,7 +183,7 @@ def family_tests(cases, refusals):
 
 
 def variant_tests(cases):
-    """The test of a family's further combinations of parameters, which runs with --large."""
+    """The test of a family's further combinations of parameters, which is opt-in."""
 
     @pytest.mark.large
     @pytest.mark.parametrize("case", cases, ids=str)

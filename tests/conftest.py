@@ -32,14 +32,3 @@ def on_cpu(monkeypatch):
         jax.config.update("jax_default_device", "cpu")
     yield
     jax.config.update("jax_default_device", before)
-
-
-def pytest_addoption(parser):
-    parser.addoption("--large", action="store_true", help="also run the slow and large tests")
-
-
-def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--large"):
-        for item in items:
-            if "large" in item.keywords:
-                item.add_marker(pytest.mark.skip(reason="needs --large"))

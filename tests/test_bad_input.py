@@ -45,6 +45,7 @@ def outcome(run, case, words):
         return error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REGISTRY)
 def test_tracing_gives_a_result_or_a_named_error(name):
     for case, words in mutations_of(name, 6):

@@ -20,6 +20,7 @@ def run(test):
     assert runner.run(test, clear_globs=False).failed == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.usefixtures("on_cpu")
 def test_page(page, tmp_path, monkeypatch):

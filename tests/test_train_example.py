@@ -13,6 +13,7 @@ def run(*arguments):
     return subprocess.run([sys.executable, SCRIPT, *arguments], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_it_learns_its_own_task():
     done = run()
     *_, speed, accuracy = done.stdout.splitlines()

@@ -88,8 +88,10 @@ def test_plain_jax_jit_raises_its_own_error_with_the_message(f):
 
 def test_plain_jax_vmap_checks_each_lane():
     ids = jnd.array([[0, 1], [1, 7]], dtype="int32")
+    mapped = jax.jit(jax.vmap(total, (None, 0)))
     with pytest.raises(jax.errors.JaxRuntimeError, match=MESSAGE):
-        jax.block_until_ready(jax.jit(jax.vmap(total, (None, 0)))(X, ids))
+        jax.block_until_ready(mapped(X, ids))
+    assert mapped(X, ids % 4).shape == (2, 1)
 
 
 @pytest.mark.parametrize("transform", [jnd.jit, lanes, jnd.grad])

@@ -26,6 +26,7 @@ def losses(*arguments):
     return {int(n): float(loss) for n, loss in re.findall(r"step (\d+): loss (.*)", done.stdout)}
 
 
+@pytest.mark.slow
 def test_the_example_learns_as_two_processes():
     found = losses("--epochs", "2")
     assert found[32] < 0.8 * found[16] < 0.8 * 0.693

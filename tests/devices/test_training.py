@@ -25,7 +25,7 @@ from devices.training import (
     step,
 )
 
-pytestmark = pytest.mark.usefixtures("on_cpu")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("on_cpu")]
 large = pytest.mark.large
 HEIGHT = 40_000
 ADAM = jnd.optim.adam(lr=0.01)

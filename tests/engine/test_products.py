@@ -60,6 +60,7 @@ def test_single_column_without_padding(name):
     check(MATRICES[name], 1, padding=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, np.float64])
 def test_float_types(dtype):
     check(MATRICES["threaded, few columns"], 11, dtype)

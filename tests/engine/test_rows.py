@@ -80,6 +80,7 @@ def test_portable_twin(name, monkeypatch):
     check(CASES[name]())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, np.float64])
 def test_float_types(dtype):
     check(lookups(int32([1] * 5000 + [0]), 4, dtype=dtype))

@@ -99,5 +99,5 @@ def test_with_other_compiler_settings(setting):
     """With bounds checks compiled in, a stray access fails the kernel and so the test."""
     files = [str(Path(__file__).with_name(f"test_{name}.py")) for name in ("products", "rows")]
     chosen = "corrupt or eight or widths or single or native or sum_terms or lookup or used_columns"
-    command = [sys.executable, "-m", "pytest", "-qx", __file__, *files, "-k", chosen]
+    command = [sys.executable, "-m", "pytest", "-qxm", "not large", __file__, *files, "-k", chosen]
     subprocess.run(command, env=os.environ | setting, check=True)

@@ -368,7 +368,7 @@ def test_corrupt_structure_does_no_harm(name):
 @pytest.mark.usefixtures("on_cpu")
 def test_kernels_stay_in_bounds():
     chosen = "corrupt or threads or too_little or no_rows"
-    command = [sys.executable, "-m", "pytest", "-qx", "--large", __file__, "-k", chosen]
+    command = [sys.executable, "-m", "pytest", "-qx", "-m", "", __file__, "-k", chosen]
     subprocess.run(command, env={**os.environ, "NUMBA_BOUNDSCHECK": "1"}, check=True)
 
 

@@ -56,6 +56,7 @@ def check(rule, source, width, dtype=np.float32, **storage):
             assert_close(actual, np.where(named, new, old.astype(float)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "hyper", "expected"), MXNET, ids=[rule.name for rule in RULES])
 def test_every_form_matches_mxnet(rule, hyper, expected):
     state = STATE[:, :1] if rule.row_mean else STATE
@@ -73,6 +74,7 @@ def test_every_form_matches_mxnet(rule, hyper, expected):
             np.testing.assert_allclose(actual, [values], rtol=1e-5)
 
 
+@pytest.mark.slow
 @each_rule
 def test_threaded(rule):
     check(rule, matrix([20] * 2000, 30_000), 19)
@@ -83,6 +85,7 @@ def test_widths(width):
     check(updates.GROUP_ADAGRAD, matrix([3, 0, 7, 1], 20), width)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, np.float64])
 def test_float_types(dtype):
     check(updates.ADAM, matrix([3, 0, 7, 1], 20), 11, dtype)

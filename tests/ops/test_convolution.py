@@ -144,6 +144,7 @@ def test_the_native_kernel_on_each_variant(case, always_native):
     check(case)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("weight", "groups", "stride"), [((166, 11, 3, 2), 2, (2, 1)), ((22, 1, 7, 7), 22, (1, 1))]
 )

@@ -95,6 +95,7 @@ REFUSALS = [
 ]
 
 test_result, test_refusal = family_tests(CASES, REFUSALS)
+test_result = pytest.mark.slow(test_result)  # Each rejection sampler takes a second to compile.
 
 
 def assert_follows(sample, distribution):
