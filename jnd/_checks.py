@@ -184,8 +184,8 @@ def _record_outside(x: jax.Array, *, low: int, high: int) -> jax.Array:
 @dispatch.replaces(_record_outside)
 def _first_outside(x: jax.Array, *, low: int, high: int) -> Any:
     """XLA runs a program of nothing but kernels at once, with no hand-over to another thread."""
-    record = jax.ShapeDtypeStruct((3,), widest(int))
-    return dispatch.call(".bounds:first_outside", [record], x.ravel(), low, high, plain=True)[0]
+    x, record = x.ravel(), jax.ShapeDtypeStruct((3,), widest(int))
+    return dispatch.call(".bounds:first_outside", [record], x, low, high, plain=[x, record])[0]
 
 
 def _search(bad: jax.Array, values: jax.Array) -> jax.Array:

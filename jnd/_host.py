@@ -21,7 +21,12 @@ def is_readable(x: Any) -> bool:
     return bool(x.sharding.is_fully_addressable or x.sharding.is_fully_replicated)
 
 
-def concrete(value: Any, what: str, advice: str) -> np.ndarray[Any, Any]:
+def is_in_host_memory(x: Any) -> bool:
+    """Whether NumPy can read a concrete array with no copy."""
+    return type(x) is np.ndarray or [d.platform for d in x.sharding.device_set] == ["cpu"]
+
+
+def concrete(value: Any, what: str = "an array", advice: str = "") -> np.ndarray[Any, Any]:
     """A read-only view of a JAX array. If it is traced, say that `what` is not known."""
     if (held := known(value)) is None:
         raise ArgumentError(f"{what} is not known under jit or vmap. {advice}")
@@ -34,3 +39,9 @@ def concrete(value: Any, what: str, advice: str) -> np.ndarray[Any, Any]:
                 "jnd.sharding.replicate on it first, or write it with jnd.sharding.save."
             ) from None
         reraise_explained(error, held)
+
+
+def are_positions(values: np.ndarray[Any, Any], size: int) -> bool:
+    """Whether `values` are all integers from 0 to `size - 1`."""
+    is_whole = values.dtype.kind in "iu"
+    return is_whole and (not values.size or bool(values.min() >= 0 and values.max() < size))

@@ -121,10 +121,11 @@ def slopes(case, arrays):
 
 
 def check(case):
-    """Run a case eagerly, then under `jit`, `vmap` and `grad` in one compiled program."""
+    """Run a case eagerly, on NumPy's arrays too, then under `jit`, `vmap` and `grad` at once."""
     want = case.want(*case.args) if callable(case.want) else case.want
     arrays = [to_jnd(x) for x in case.arrays]
     assert_matches(case(*arrays), want)
+    assert_matches(case(*case.arrays), want)
     if not case.transforms:
         return
 

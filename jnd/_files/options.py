@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from jnd._arguments import Parameter
-from jnd._core import ArrayLike, is_array, wrap
+from jnd._core import ArrayLike, is_array, unwrap, wrap
 from jnd._errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -27,4 +27,4 @@ def count(value: Any, name: str, least: int) -> int:
 
 def as_array(value: Any, name: str) -> NDArray:
     """A jnd array of any storage type. NumPy and JAX arrays keep their dtype."""
-    return value if is_array(value) else wrap(Parameter(name, ArrayLike).leaf(value))
+    return value if is_array(value) else wrap(unwrap(Parameter(name, ArrayLike).leaf(value)))

@@ -19,7 +19,7 @@ import numpy as np
 from jax import lax
 
 from jnd import _jax
-from jnd._arguments import Parameter
+from jnd._arguments import Parameter, from_host
 from jnd._core import ArrayLike, Operand, is_array, stype_of, unwrap, wrap
 from jnd._errors import ArgumentError, DTypeError, Error, ShapeError, StorageError
 from jnd._failures import named_errors
@@ -35,8 +35,13 @@ Step = Callable[[Tree], tuple[Tree, Tree]]
 
 
 def _as_lists(tree: Tree) -> Tree:
-    """MXNet does not tell tuples from lists, and returns lists."""
-    return [_as_lists(item) for item in tree] if type(tree) in (list, tuple) else tree
+    """Nested lists of jnd's arrays. MXNet does not tell tuples from lists, and returns lists."""
+    if type(tree) in (list, tuple):
+        return [_as_lists(item) for item in tree]
+    if isinstance(tree, np.ndarray):
+        return wrap(from_host(tree, "an array"))
+    # A weak type stands for a Python number.
+    return wrap(tree) if isinstance(tree, jax.Array) and not tree.weak_type else tree
 
 
 def _dense(tree: Tree, name: str) -> Tree:

@@ -17,7 +17,7 @@ from jnd._core import ArrayLike, BaseArray, Operand, unwrap, wrap
 from jnd._dtypes import converted, is_float
 from jnd._errors import DTypeError, ShapeError
 from jnd._failures import named_errors
-from jnd._host import concrete
+from jnd._host import concrete, is_in_host_memory
 from jnd._indices import checked_index
 from jnd._operator import internal_operator
 from jnd._shapes import at_least_1d, broadcast_shape
@@ -37,17 +37,13 @@ _BOOL = np.dtype(bool)
 def getitem(data: NDArray, key: Any) -> NDArray:
     """`data[key]`. As in MXNet, a single element has shape (1,)."""
     mask = _lone_mask(key)
-    if mask is not None and _jax.is_eager() and _on_one_cpu(data._value):
+    if mask is not None and _jax.is_eager() and is_in_host_memory(data._value):
         # Each count of selected elements would compile a program of its own.
         require_mask_fits(mask, data.shape)
-        chosen = np.asarray(data)[concrete(mask, "the mask", "")]
+        chosen = np.asarray(data)[concrete(mask, "the mask")]
         return wrap(jax.device_put(chosen, data._value.sharding if data._value.committed else None))
     layout, values = parse(key, data._value.shape)
     return read(data, layout, *values)
-
-
-def _on_one_cpu(x: Any) -> bool:
-    return [device.platform for device in x.sharding.device_set] == ["cpu"]
 
 
 class At:

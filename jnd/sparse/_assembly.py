@@ -6,7 +6,6 @@ Others are padded to a round capacity, so that few programs check, sort and sum 
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
@@ -18,6 +17,7 @@ from jnd._checks import require
 from jnd._core import ArrayLike, Operand, Shape, unwrap, wrap
 from jnd._errors import StorageError
 from jnd._files.transfer import aligned
+from jnd._host import are_positions
 from jnd._indices import checked_integers
 from jnd._operator import internal_operator
 from jnd._shapes import as_tuple
@@ -33,14 +33,14 @@ Vector: TypeAlias = np.ndarray[Any, Any]
 
 def has_canonical_columns(indices: Vector, indptr: Vector, width: int) -> bool:
     """Whether `indptr` cuts `indices` into rows of rising integers below `width`."""
-    if indices.dtype.kind not in "iu" or indptr.dtype.kind not in "iu":
+    if not are_positions(indices, width) or indptr.dtype.kind not in "iu":
         return False
     if indptr[0] != 0 or indptr[-1] != len(indices) or (indptr[1:] < indptr[:-1]).any():
         return False
     rises = np.empty(len(indices) + 1, bool)
     np.greater(indices[1:], indices[:-1], out=rises[1:-1])
     rises[indptr] = True
-    return not len(indices) or bool(rises.all() and indices.min() >= 0 and indices.max() < width)
+    return bool(rises.all())
 
 
 def has_canonical_rows(indices: Vector, height: int) -> bool:
@@ -62,7 +62,7 @@ def _rounded_up(*parts: Any) -> list[Any]:
     """Parts of one length, padded if they are on the host."""
     if not _on_host(*parts):
         return list(parts)
-    return [_padded(part, round_capacity(len(part))) for part in parts]
+    return [jax.device_put(_padded(part, round_capacity(len(part)))) for part in parts]
 
 
 def from_compressed_rows(data: Any, indices: Any, indptr: Any, shape: tuple[int, ...]) -> Any:
@@ -77,9 +77,18 @@ def from_compressed_rows(data: Any, indices: Any, indptr: Any, shape: tuple[int,
 
 
 def from_triplets(data: Any, row: Any, col: Any, live: Any, shape: tuple[int, ...]) -> Any:
-    """A CSR array from the (value, row, column) triplets at which `live` is true."""
-    data, row, col, live = _rounded_up(data, row, col, live)
-    return trimmed(_sorted_triplets(data, row, col, live, shape))
+    """A CSR array from (value, row, column) triplets: all, or those at which `live` is true."""
+    if live is not None or not (
+        _on_host(data, row, col) and all(map(are_positions, (row, col), shape))
+    ):
+        live = np.ones(len(data), bool) if live is None else live
+        data, row, col, live = _rounded_up(data, row, col, live)
+        return trimmed(_checked_triplets(data, row, col, live, shape))
+    capacity = round_capacity(len(data))
+    i, j = (_padded(x, capacity, index_dtype(n)) for x, n in zip((row, col), shape, strict=True))
+    i[len(data) :] = shape[0]
+    data, row, col = jax.device_put([_padded(data, capacity), i, j])
+    return trimmed(_sorted_triplets(data, row, col, shape))
 
 
 def from_rows(data: Any, indices: Any, shape: tuple[int, ...]) -> Any:
@@ -115,16 +124,19 @@ def _sorted_rows(
 
 
 @internal_operator("sparse.csr_matrix")
-def _sorted_triplets(
+def _checked_triplets(
     data: ArrayLike, row: ArrayLike, col: ArrayLike, live: ArrayLike, shape: Shape
 ) -> NDArray:
-    (height, width), held = as_tuple(shape), unwrap(live)
+    sizes, held = as_tuple(shape), unwrap(live)
     i = _checked(jnp.where(held, unwrap(row), 0), "row", shape, 0)
     j = _checked(jnp.where(held, unwrap(col), 0), "col", shape, 1)
-    # Padding goes in order into an extra row, which is then cut off.
-    i, j = jnp.where(held, i, height), jnp.where(held, j, positions(len(held)))
-    x = convert.coo_to_csr(unwrap(data), i, j, (height + 1, width))
-    return wrap(replace(x, indptr=x.indptr[:-1], shape=(height, width)))
+    i = jnp.where(held, i.astype(index_dtype(sizes[0])), sizes[0])
+    return _sorted_triplets(data, i, j, shape)
+
+
+@internal_operator("sparse.csr_matrix")
+def _sorted_triplets(data: ArrayLike, row: ArrayLike, col: ArrayLike, shape: Shape) -> NDArray:
+    return wrap(convert.coo_to_csr(unwrap(data), unwrap(row), unwrap(col), as_tuple(shape)))
 
 
 @internal_operator("sparse.row_sparse_array")

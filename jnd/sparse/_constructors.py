@@ -203,7 +203,6 @@ def _from_triplets(data: Any, row: Any, col: Any, shape: Any, dtype: Any, live: 
     require_room((shape[0] + 1,), np.dtype(np.int32))
     if not len(data):
         return zeros("csr", shape, None, data.dtype)
-    live = np.ones(len(data), bool) if live is None else live
     return _assembly.from_triplets(data, row, col, live, shape)
 
 

@@ -8,12 +8,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from jnd._capacity import Sized, likely_room, sized, trimmed
 from jnd._core import ArrayLike, Operand, stype_of, unwrap, wrap
 from jnd._errors import DTypeError
 from jnd._failures import named_errors
+from jnd._host import are_positions, concrete, is_in_host_memory
 from jnd._indices import MODE_ADVICE, IndexMode, checked_index
+from jnd._jax import is_eager
 from jnd._operator import internal_operator, operator, sparse_rule
 from jnd._ops import creation, indexing, joining, slicing, subscripting
 from jnd._ops.storage import cast_storage
@@ -93,11 +96,11 @@ def _lines(x: Any, chosen: Any, axis: int) -> Any:
         return _gathered(x, chosen, axis, "index")
     if chosen == range(x.shape[axis]):
         return x
+    if not axis and is_eager():
+        ids = np.arange(chosen.start, chosen.stop, chosen.step, dtype=index_dtype(x.shape[0]))
+        return _gathered(x, ids, 0, "index")
     bound = min(x.capacity, len(chosen) * x.shape[1 - axis])
-    if axis:
-        return sized(functools.partial(_column_slice, x, chosen), bound)
-    build = functools.partial(_row_slice, x, chosen.start, len(chosen), chosen.step)
-    return sized(build, bound, guess=_likely_entries(x, len(chosen), 0))
+    return sized(functools.partial(_line_range, x, chosen, axis), bound)
 
 
 def _likely_entries(x: Any, lines: int, axis: int) -> int:
@@ -115,7 +118,11 @@ def _gathered(
     capacity: int | None = None,
 ) -> Any:
     """The rows or columns `ids`. The capacity of `x` suffices unless they repeat."""
-    build = functools.partial(_gather, x, ids, axis, name, mode, advice)
+    if is_eager() and is_in_host_memory(ids) and are_positions(concrete(ids), x.shape[axis]):
+        # With no check to compute, XLA runs the kernel at once, and not on another thread.
+        build = functools.partial(_valid_lines, x, ids, axis)
+    else:
+        build = functools.partial(_checked_lines, x, ids, axis, name, mode, advice)
     bound = ids.size * min(x.shape[1 - axis], x.capacity)
     way_out = "Use sparse.take_rows(x, indices, capacity=n) with a larger n."
     guess = _likely_entries(x, ids.size, axis)
@@ -123,7 +130,7 @@ def _gathered(
 
 
 @internal_operator("x[key]", takes_sparse=True)
-def _gather(
+def _checked_lines(
     data: ArrayLike,
     indices: ArrayLike,
     axis: int,
@@ -132,22 +139,25 @@ def _gather(
     advice: str,
     capacity: int,
 ) -> Sized:
-    x = parts_of(data)
-    ids = checked_index(indices, x.shape[axis], name, axis, mode=mode, advice=advice).ravel()
+    ids = checked_index(indices, parts_of(data).shape[axis], name, axis, mode=mode, advice=advice)
+    return _valid_lines(data, ids, axis, capacity)
+
+
+@internal_operator("x[key]", takes_sparse=True)
+def _valid_lines(data: ArrayLike, indices: ArrayLike, axis: int, capacity: int) -> Sized:
+    x, ids = parts_of(data), unwrap(indices).ravel()
     lines, needed = select.take_rows(convert.transpose(x) if axis else x, ids, capacity)
     return wrap(convert.transpose(lines) if axis else lines), needed
 
 
 @internal_operator("x[key]", takes_sparse=True)
-def _row_slice(data: ArrayLike, start: Operand, size: int, step: int, capacity: int) -> Sized:
-    rows, needed = select.slice_rows(parts_of(data), unwrap(start), size, step, capacity)
-    return wrap(rows), needed
-
-
-@internal_operator("x[key]", takes_sparse=True)
-def _column_slice(data: ArrayLike, chosen: range, capacity: int) -> Sized:
-    columns, needed = select.slice_columns(parts_of(data), chosen, capacity)
-    return wrap(columns), needed
+def _line_range(data: ArrayLike, chosen: range, axis: int, capacity: int) -> Sized:
+    x = parts_of(data)
+    if axis:
+        lines, needed = select.slice_columns(x, chosen, capacity)
+    else:
+        lines, needed = select.slice_rows(x, chosen.start, len(chosen), chosen.step, capacity)
+    return wrap(lines), needed
 
 
 @internal_operator("x[key]", takes_sparse=True)

@@ -148,7 +148,7 @@ def _transpose(x: CSR) -> CSR:
 @dispatch.replaces(_transpose)
 def _native_transpose(x: CSR) -> CSR:
     out = csr_buffers(x.data.dtype, x.shape[::-1], x.capacity)
-    ((data, indices, indptr),) = dispatch.call(".structure:transpose", [out], arrays(x))
+    ((data, indices, indptr),) = dispatch.call(".dealing:transpose", [out], arrays(x))
     return CSR(data, indices, indptr, x.shape[::-1])
 
 
@@ -184,6 +184,15 @@ def _sort_and_sum(x: CSR) -> CSR:
     return CSR(sum_into_slots(x.data, slots), indices, indptr, x.shape)
 
 
+@dispatch.replaces(_sort_and_sum)
+def _native_sort_and_sum(x: CSR) -> CSR:
+    out = csr_buffers(x.data.dtype, x.shape, x.capacity)
+    order = buffer(x.indptr.dtype, x.capacity)
+    results = out, order, (out[1], order)
+    (data, indices, indptr), *_ = dispatch.call(".sorting:sort_and_sum", results, arrays(x))
+    return CSR(data, indices, indptr, x.shape)
+
+
 def _is_canonical(x: CSR) -> jax.Array:
     """Whether the columns fail to rise only where a row starts."""
     falls = (x.indices[1:] <= x.indices[:-1]) & x.live()[1:]
@@ -197,26 +206,34 @@ def canonical_csr(
 ) -> CSR:
     """A matrix from rows whose columns come in any order. Repeated columns are summed."""
     x = CSR(data, indices.astype(index_dtype(shape[1])), fit_indptr(indptr, len(data)), shape)
-    return cast(CSR, jax.lax.cond(_is_canonical(x), lambda x: x, _sort_and_sum, x))
+    return cast(CSR, jax.lax.cond(_is_canonical(x), lambda x: x, _native_sort_and_sum, x))
+
+
+def _group(data: jax.Array, rows: jax.Array, columns: jax.Array, *, shape: Any) -> CSR:
+    """Triplets as rows that are not sorted yet."""
+    # Transposing one long row groups its entries by index.
+    ends = jnp.array([0, len(data)], index_dtype(len(data)))
+    order = _native_transpose(CSR(positions(len(data)), rows, ends, (1, shape[0])))
+    return CSR(take(data, order.data), take(columns, order.data), order.indptr, shape)
+
+
+@dispatch.replaces(_group)
+def _native_group(data: jax.Array, rows: jax.Array, columns: jax.Array, *, shape: Any) -> CSR:
+    out = csr_buffers(data.dtype, shape, len(data))
+    triplets = data, rows, columns
+    ((values, indices, indptr),) = dispatch.call(
+        ".dealing:group_triplets", [out], triplets, plain=triplets
+    )
+    return CSR(values, indices, indptr, shape)
 
 
 @compiled("shape")
 def coo_to_csr(data: jax.Array, rows: jax.Array, columns: jax.Array, shape: tuple[int, ...]) -> CSR:
-    """A matrix from (value, row, column) triplets in any order. Repeated pairs are summed."""
-    size = len(data)
+    """A matrix from (value, row, column) triplets in any order. Repeated pairs are summed.
+
+    Those in row `shape[0]` are padding.
+    """
+    if not data.shape == rows.shape == columns.shape:
+        raise TypeError(f"the triplets have shapes {data.shape}, {rows.shape} and {columns.shape}")
     rows, columns = rows.astype(index_dtype(shape[0])), columns.astype(index_dtype(shape[1]))
-
-    def from_canonical() -> CSR:
-        # Sorted rows and `indptr` are each other's inverse.
-        indptr = entry_rows(jnp.pad(rows + 1, (1, 0)), capacity=shape[0] + 1)
-        return CSR(data, columns, indptr, shape)
-
-    def from_any() -> CSR:
-        # Transposing one long row groups its entries by index.
-        ends = jnp.array([0, size], index_dtype(size))
-        order = _native_transpose(CSR(positions(size), rows, ends, (1, shape[0])))
-        grouped = CSR(take(data, order.data), take(columns, order.data), order.indptr, shape)
-        return _sort_and_sum(grouped)
-
-    rises = jnp.where(rows[1:] == rows[:-1], columns[1:] > columns[:-1], rows[1:] > rows[:-1])
-    return cast(CSR, jax.lax.cond(rises.all(), from_canonical, from_any))
+    return _native_sort_and_sum(_native_group(data, rows, columns, shape=shape))

@@ -178,5 +178,6 @@ def _is_worth_a_kernel(table: jax.Array, ids: jax.Array) -> bool:
 def lookup(table: jax.Array, ids: jax.Array) -> Any:
     """`table[ids]`, for ids that are in range."""
     out = jax.ShapeDtypeStruct((ids.size, table.size // len(table)), table.dtype)
-    (found,) = dispatch.call(".products:lookup", [out], as_matrix(table), ids.ravel(), plain=True)
+    flat = ids.ravel()
+    (found,) = dispatch.call(".products:lookup", [out], as_matrix(table), flat, plain=[flat])
     return found.reshape(*ids.shape, *table.shape[1:])

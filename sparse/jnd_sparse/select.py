@@ -54,7 +54,7 @@ def _native_gather(x: CSR, ids: jax.Array, *, capacity: int) -> tuple[CSR, jax.A
     lengths = buffer(x.indptr.dtype, len(ids))
     results = csr_buffers(x.data.dtype, shape, capacity), buffer(int), lengths
     (data, indices, indptr), needed, _ = dispatch.call(
-        ".structure:take_rows", results, arrays(x), ids
+        ".structure:take_rows", results, arrays(x), ids, plain=[ids]
     )
     return CSR(data, indices, indptr, shape), needed
 

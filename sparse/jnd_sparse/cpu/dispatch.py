@@ -34,13 +34,9 @@ def _describe(leaf: Any) -> str:
     return "int" if isinstance(leaf, int) else f"{leaf.dtype.name}:{leaf.ndim}"
 
 
-def _is_index(array: Any) -> bool:
-    return array.dtype in (np.int32, np.int64)
-
-
 def _as_words(array: jax.Array) -> jax.Array:
     """Callers store indices as uint32. XLA copies for one bitcast, but cancels a pair of them."""
-    return lax.bitcast_convert_type(array, np.uint32) if _is_index(array) else array
+    return lax.bitcast_convert_type(array, np.uint32)
 
 
 def call(
@@ -48,7 +44,7 @@ def call(
     results: Sequence[Any],
     *operands: Any,
     aliases: Mapping[int, int] | None = None,
-    plain: bool = False,
+    plain: Sequence[Any] = (),
 ) -> tuple[Any, ...]:
     """Run `kernel(pool, *operands, *results)`, from a function that `replaces` a twin.
 
@@ -57,23 +53,26 @@ def call(
     and starts out holding any bits; one that nobody reads serves as scratch memory. `aliases`
     maps the position of an operand array to that of the result which starts out as it.
     The kernel is compiled for each mix of dtypes and ranks, and not for shapes or ints. `plain`
-    says that the integer arrays are not indices of a sparse array, which are stored as uint32.
+    lists the integer operands and results that are not a sparse array's, and so not uint32.
     """
-    stored = (lambda array: array) if plain else _as_words
+
+    def is_words(array: Any) -> bool:
+        return array.dtype in (np.int32, np.int64) and not any(array is x for x in plain)
+
     results = tuple(results)
     with _registering:
         target = _register(kernel, *jax.tree.map(_describe, (operands, results)))
     leaves = jax.tree.leaves(operands)
-    arrays = [stored(leaf) for leaf in leaves if not isinstance(leaf, int)]
+    arrays = [_as_words(x) if is_words(x) else x for x in leaves if not isinstance(x, int)]
     ints = [leaf for leaf in leaves if isinstance(leaf, int)]
     wanted, tree = jax.tree.flatten(results)
     outputs = jax.ffi.ffi_call(
         target,
-        [jax.eval_shape(stored, result) for result in wanted],
+        [jax.eval_shape(_as_words, x) if is_words(x) else x for x in wanted],
         input_output_aliases=dict(aliases or {}),
     )(*arrays, **{f"int{i:02}": np.int64(value) for i, value in enumerate(ints)})
     restored = [
-        lax.bitcast_convert_type(output, result.dtype) if _is_index(result) else output
+        lax.bitcast_convert_type(output, result.dtype) if is_words(result) else output
         for output, result in zip(outputs, wanted, strict=True)
     ]
     return tuple(jax.tree.unflatten(tree, restored))

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 
 from jnd_sparse.cpu.lowlevel import intrinsic, jit
-from jnd_sparse.cpu.spans import clamp, loop, move, row_parts, row_share, span, u
+from jnd_sparse.cpu.spans import clamp, inlined, loop, move, row_parts, row_share, span, u
 from jnd_sparse.cpu.threads import parallel
 
 _RUN = 32  # entries that are sorted by rank, before runs are merged
@@ -43,7 +43,7 @@ def _merge_runs(start: int, middle: int, stop: int, pairs: Any, spare: Any) -> N
     move(order, at, spare[1], left, middle - left)
 
 
-@loop
+@inlined
 def _sort_run(start: int, size: int, indices: Any, pairs: Any, run: Any, ranks: Any) -> None:
     """Count the keys that go before each key. That takes vector steps and no branches."""
     for i in range(size):
@@ -59,19 +59,35 @@ def _sort_run(start: int, size: int, indices: Any, pairs: Any, run: Any, ranks: 
 
 
 @jit
+def _run_space(keys: Any) -> Any:
+    return np.zeros(_RUN, keys.dtype), np.empty(_RUN, np.int32)
+
+
+@inlined
+def _sort_row(start: int, stop: int, indices: Any, pairs: Any, spare: Any, space: Any) -> None:
+    keys, order = pairs
+    rising = start
+    while rising < stop and (rising == start or indices[u(rising - 1)] <= indices[u(rising)]):
+        keys[u(rising)], order[u(rising)] = indices[u(rising)], rising
+        rising += 1
+    if rising == stop:
+        return
+    for first in range(start, stop, _RUN):
+        _sort_run(first, min(stop - first, _RUN), indices, pairs, *space)
+    run = _RUN
+    while run < stop - start:
+        for middle in range(start + run, stop, 2 * run):
+            if keys[middle - 1] > keys[middle]:
+                _merge_runs(middle - run, middle, min(middle + run, stop), pairs, spare)
+        run *= 2
+
+
+@jit
 def _sort_part(part: int, parts: int, indices: Any, indptr: Any, pairs: Any, spare: Any) -> None:
-    keys = pairs[0]
-    scratch = np.zeros(_RUN, keys.dtype), np.empty(_RUN, np.int32)
+    space = _run_space(indices)
     for row in range(*row_share(indptr, part, parts)):
-        start, stop = span(indptr, row, keys.size)
-        for first in range(start, stop, _RUN):
-            _sort_run(first, min(stop - first, _RUN), indices, pairs, *scratch)
-        run = _RUN
-        while run < stop - start:
-            for middle in range(start + run, stop, 2 * run):
-                if keys[middle - 1] > keys[middle]:
-                    _merge_runs(middle - run, middle, min(middle + run, stop), pairs, spare)
-            run *= 2
+        start, stop = span(indptr, row, indices.size)
+        _sort_row(start, stop, indices, pairs, spare, space)
 
 
 @jit
@@ -90,6 +106,49 @@ def sort_rows(pool: int, indices: Any, indptr: Any, out: Any, order: Any, spare_
             keys[u(count - 1)] = previous = key
             slots[u(clamp(order[u(entry)], start, stop - 1))] = count - 1
         out_indptr[row + 1], start = count, stop
+
+
+@loop
+def _close_gaps(cut: Any, written: Any, out: Any) -> None:
+    """Join the spans that parts have `written`, each for its `row_share` of the offsets `cut`."""
+    data, indices, indptr = out
+    indptr[0] = at = 0
+    for part in range(len(written)):
+        start, count = written[part, 0], written[part, 1] - written[part, 0]
+        if start > at:
+            move(data, at, data, start, count)
+            move(indices, at, indices, start, count)
+            for row in range(*row_share(cut, part, len(written))):
+                indptr[u(row + 1)] -= start - at
+        at += count
+
+
+@jit
+def _sum_part(part: int, x: Any, out: Any, order: Any, spare: Any, written: Any) -> None:
+    data, keys, indptr = out
+    space = _run_space(keys)
+    first, last = row_share(x[2], part, len(written))
+    written[part, 0] = at = start = clamp(x[2][first], 0, keys.size)
+    for row in range(first, last):
+        stop = clamp(x[2][u(row + 1)], start, keys.size)
+        _sort_row(start, stop, x[1], (keys, order), spare, space)
+        for entry in range(start, stop):
+            key, value = keys[u(entry)], x[0][u(clamp(order[u(entry)], start, stop - 1))]
+            if entry > start and key == keys[u(at - 1)]:
+                data[u(at - 1)] += value
+            else:
+                data[u(at)], keys[u(at)] = value, key
+                at += 1
+        indptr[u(row + 1)], start = at, stop
+    written[part, 1] = at
+
+
+@jit
+def sort_and_sum(pool: int, x: Any, out: Any, order: Any, spare: Any) -> None:
+    parts = row_parts(pool, x[2])
+    written = np.empty((parts, 2), np.int64)
+    parallel(pool, _sum_part, parts, (x, out, order, spare, written))
+    _close_gaps(x[2], written, out)
 
 
 @loop
@@ -122,16 +181,7 @@ def _add_part(part: int, a: Any, b: Any, sign: int, out: Any, written: Any) -> N
 @jit
 def add(pool: int, a: Any, b: Any, sign: int, out: Any) -> None:
     """The result has room for all entries of both."""
-    data, indices, indptr = out
     parts = row_parts(pool, a[2])
     written = np.empty((parts, 2), np.int64)
     parallel(pool, _add_part, parts, (a, b, sign, out, written))
-    indptr[0] = at = 0
-    for part in range(parts):
-        start, count = written[part, 0], written[part, 1] - written[part, 0]
-        if start > at:
-            move(data, at, data, start, count)
-            move(indices, at, indices, start, count)
-            for row in range(*row_share(a[2], part, parts)):
-                indptr[u(row + 1)] -= start - at
-        at += count
+    _close_gaps(a[2], written, out)

@@ -30,6 +30,11 @@ def loop(function: Function) -> Function:
     return cast(Function, numba.njit(_nrt=False, **OPTIONS)(function))
 
 
+def inlined(function: Function) -> Function:
+    """`loop` for a step so short that passing its arrays would cost more than it does."""
+    return cast(Function, numba.njit(_nrt=False, forceinline=True, **OPTIONS)(function))
+
+
 @loop
 def use_huge_pages(array: Any) -> None:
     """Prepare fresh memory for being filled. Faults on small pages can cost more than the work."""

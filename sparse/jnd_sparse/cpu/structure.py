@@ -8,7 +8,6 @@ from numba import types
 
 from jnd_sparse.cpu.lowlevel import intrinsic, jit
 from jnd_sparse.cpu.spans import (
-    AHEAD,
     LINE,
     clamp,
     lay_out,
@@ -18,14 +17,11 @@ from jnd_sparse.cpu.spans import (
     move,
     move_unchecked,
     picked_span,
-    prefetch,
-    row_parts,
     row_share,
     span,
     u,
-    use_huge_pages,
 )
-from jnd_sparse.cpu.threads import parallel, part_count, share, thread_count
+from jnd_sparse.cpu.threads import parallel, part_count, share
 
 _SEARCH_STEPS = 16
 _SHORT_ROW = 4 * LINE
@@ -97,7 +93,7 @@ def take_rows(pool: int, x: Any, ids: Any, out: Any, needed: Any, lengths: Any) 
         lengths[row] = stop - start
     lay_out(lengths, out, needed)
     if out[0].size:
-        parts = row_parts(pool, out[2])
+        parts = part_count(pool, ids.size + out[2][-1] // 8)
         parallel(pool, _gather_part, parts, (parts, x, ids, out))
 
 
@@ -169,55 +165,3 @@ def _unpack_part(part: int, parts: int, x: Any, dense: Any) -> None:
 def csr_to_dense(pool: int, x: Any, dense: Any) -> None:
     parts = part_count(pool, dense.size // 4)
     parallel(pool, _unpack_part, parts, (parts, x, dense))
-
-
-@loop
-def _count_columns_part(part: int, count: int, indices: Any, cursors: Any) -> None:
-    parts, width = cursors.shape
-    for column in range(width):
-        cursors[u(part), column] = 0
-    for entry in range(*share(count, part, parts)):
-        if 0 <= indices[u(entry)] < width:
-            cursors[u(part), u(indices[u(entry)])] += 1
-
-
-@loop
-def _deal_part(part: int, count: int, x: Any, cursors: Any, out: Any) -> None:
-    data, indices, indptr = x
-    parts, width = cursors.shape
-    own = cursors[part]
-    start, last = share(count, part, parts)
-    for row in range(indptr.size - 1):
-        stop = clamp(indptr[row + 1], start, last)
-        for entry in range(start, stop):
-            if entry + 2 * AHEAD < last:
-                prefetch(own, indices[u(entry + 2 * AHEAD)])
-                coming = own[u(clamp(indices[u(entry + AHEAD)], 0, width - 1))]
-                prefetch(out[0], coming)
-                prefetch(out[1], coming)
-            column = indices[u(entry)]
-            if 0 <= column < width:
-                at = own[u(column)]
-                own[u(column)] = at + 1
-                out[0][u(at)], out[1][u(at)] = data[u(entry)], row
-        start = stop
-
-
-@jit
-def transpose(pool: int, x: Any, out: Any) -> None:
-    """A counting sort. Each part has a cursor for each column, so wide matrices get few parts."""
-    count = clamp(x[2][-1], 0, x[0].size)
-    indptr = out[2]
-    width = indptr.size - 1
-    indptr[0] = total = 0
-    if not width:
-        return
-    parts = min(min(part_count(pool, count), thread_count(pool)), 1 + count // width)
-    cursors = np.empty((parts, width), indptr.dtype)
-    use_huge_pages(cursors)
-    parallel(pool, _count_columns_part, parts, (count, x[1], cursors))
-    for column in range(width):
-        for part in range(parts):
-            cursors[part, column], total = total, total + cursors[part, column]
-        indptr[column + 1] = total
-    parallel(pool, _deal_part, parts, (count, x, cursors, out))
