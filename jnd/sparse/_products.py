@@ -25,6 +25,8 @@ from jnd_sparse import convert, products, rows, select, spgemm
 from jnd_sparse.entries import positions
 from jnd_sparse.formats import CSR, RowSparse, RowTerms, index_dtype
 
+_SMALL_PRODUCT = 2**18
+
 
 def _is_plain(
     lhs: str, rhs: str, transpose_a: bool = False, transpose_b: bool = False, stype: Any = "default"
@@ -48,7 +50,14 @@ def _dot(lhs: Any, rhs: Any, transpose_a: bool, transpose_b: bool, forward_stype
         result = _times_csr(lhs, rhs, transpose_a, transpose_b, lhs.ndim == 2 and stype == "csr")
     else:
         return fall_back(dot, lhs, rhs, transpose_a, transpose_b)
-    return trimmed(result) if result.stype == stype else cast_storage(result, stype)
+    if result.stype != stype:
+        return cast_storage(result, stype)
+    return result if stype == "row_sparse" and _is_small(result) else trimmed(result)
+
+
+def _is_small(product: Any) -> bool:
+    """Whether spare room costs less than finding out how much there is."""
+    return bool(product._value.data.size <= _SMALL_PRODUCT)
 
 
 @sparse_rule(python_operators.matmul, compiled=_is_plain)

@@ -7,6 +7,7 @@ and refuse arithmetic.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from typing import Any, NoReturn, TypeVar
 
@@ -77,7 +78,7 @@ def unseal(parts: Format) -> Format:
 
 def unsealed_on_host(x: jax.Array, what: str, advice: str) -> np.ndarray[Any, Any]:
     """A read-only view of sealed indices. If they are traced, say that `what` is not known."""
-    with jax.ensure_compile_time_eval():
+    with contextlib.nullcontext() if _jax.is_eager() else jax.ensure_compile_time_eval():
         bits = concrete(jax.random.key_data(x), what, advice)
     return bits.view(f"i{4 * bits.shape[-1]}")[..., 0]
 

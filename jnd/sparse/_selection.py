@@ -100,7 +100,8 @@ def _lines(x: Any, chosen: Any, axis: int) -> Any:
         ids = np.arange(chosen.start, chosen.stop, chosen.step, dtype=index_dtype(x.shape[0]))
         return _gathered(x, ids, 0, "index")
     bound = min(x.capacity, len(chosen) * x.shape[1 - axis])
-    return sized(functools.partial(_line_range, x, chosen, axis), bound)
+    build = functools.partial(_line_range, x, chosen, axis)
+    return sized(build, bound, guess=_likely_entries(x, len(chosen), axis))
 
 
 def _likely_entries(x: Any, lines: int, axis: int) -> int:

@@ -74,23 +74,41 @@ def slice_rows(
     return take_rows(x, ids.astype(index_dtype(x.shape[0])), capacity)
 
 
-@compiled("columns", "capacity")
-def slice_columns(x: CSR, columns: range, capacity: int) -> tuple[CSR, jax.Array]:
-    """The columns in a range that lies within the matrix. The capacity of `x` always suffices."""
-    ascending = columns if columns.step > 0 else columns[::-1]
-    first, width, step = ascending.start, len(columns), abs(columns.step) if columns[1:] else 1
+def _window(x: CSR, *, first: int, stop: int, capacity: int) -> tuple[CSR, jax.Array]:
+    """The adjacent columns from `first` up to `stop`."""
     starts, stops = (
         search(x.indices, x.indptr[:-1], x.indptr[1:], jnp.full(x.shape[0], bound, x.indices.dtype))
-        for bound in ((first, ascending[-1] + 1) if columns else (0, 0))
+        for bound in (first, stop)
     )
     # Cut the entries at both ends of the range in each row, and keep every other piece.
     cuts = jnp.append(jnp.stack([starts, stops], axis=1), x.count)
     pieces = replace(x, indptr=cuts, shape=(2 * x.shape[0], x.shape[1]))
-    x, needed = slice_rows(pieces, 0, x.shape[0], 2, capacity if step == 1 else x.capacity)
-    x = replace(x, indices=x.indices - first if columns else x.indices)
+    x, needed = slice_rows(pieces, 0, x.shape[0], 2, capacity)
+    indices = (x.indices - first).astype(index_dtype(stop - first))
+    return CSR(x.data, indices, x.indptr, (x.shape[0], stop - first)), needed
+
+
+@moves_values
+@dispatch.replaces(_window)
+def _native_window(x: CSR, *, first: int, stop: int, capacity: int) -> tuple[CSR, jax.Array]:
+    shape, per_row = (x.shape[0], stop - first), buffer(x.indptr.dtype, x.shape[0])
+    results = csr_buffers(x.data.dtype, shape, capacity), buffer(int), (per_row, per_row)
+    (data, indices, indptr), needed, _ = dispatch.call(
+        ".structure:take_columns", results, arrays(x), (first, stop)
+    )
+    return CSR(data, indices, indptr, shape), needed
+
+
+@compiled("columns", "capacity")
+def slice_columns(x: CSR, columns: range, capacity: int) -> tuple[CSR, jax.Array]:
+    """The columns in a range that lies within the matrix. The capacity of `x` always suffices."""
+    width, step = len(columns), abs(columns.step) if columns[1:] else 1
+    first, last = sorted((columns[0], columns[-1])) if columns else (0, -1)
+    room = capacity if step == 1 else x.capacity
+    x, needed = _native_window(x, first=first, stop=last + 1, capacity=room)
     if step > 1:
         x, needed = keep_entries(x, x.indices % step == 0, capacity)
-    data, indices = x.data, x.indices // step
+    data, indices = x.data, x.indices // step if step > 1 else x.indices
     if columns.step < 0:
         starts, stops = row_spans(x, rows_of(x))
         mirror = stops - 1 - (positions(capacity) - starts)

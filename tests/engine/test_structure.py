@@ -177,11 +177,11 @@ def portable(operation):
 
 @pytest.mark.parametrize(
     "name",
-    all_large_but(CASES, "csr rows", "csr transpose", "csr sum"),
+    all_large_but(CASES, "csr rows", "csr transpose", "csr sum", "csr column slice"),
 )
 def test_portable_twins(name):
     store, operation, reference = CASES[name]
-    a, b = matrices("empty rows")[0], matrices("one full row")[0]
+    a, b = matrices("empty rows")[0], matrices("one full row")[1]
     assert_holds(portable(operation)(store(a), store(b)), np.asarray(reference(a, b)))
 
 
@@ -336,6 +336,7 @@ def test_matrices_that_are_shared_between_threads_match_scipy():
         (convert.transpose(a), x.T.tocsr()),
         (convert.dense_to_csr(convert.csr_to_dense(a), count), x),
         (select.take_rows(a, ids, 3 * count), x[ids]),
+        (select.slice_columns(a, range(7, 900), count), x[:, 7:900]),
         (merge.union(jnp.add, a, convert.transpose(a), 2 * count), x + x.T),
         (spgemm.matmul(a, b, 5 * count), x @ y),
     ]:
@@ -367,9 +368,16 @@ def test_corrupt_structure_does_no_harm(name):
 @pytest.mark.large
 @pytest.mark.usefixtures("on_cpu")
 def test_kernels_stay_in_bounds():
-    chosen = "corrupt or threads or too_little or no_rows"
+    chosen = "no_harm or threads or too_little or no_rows"
     command = [sys.executable, "-m", "pytest", "-qx", "-m", "", __file__, "-k", chosen]
     subprocess.run(command, env={**os.environ, "NUMBA_BOUNDSCHECK": "1"}, check=True)
+
+
+def test_wild_triplets_do_no_harm():
+    rng = np.random.default_rng(4)
+    rows, columns = rng.choice([*WILD, *range(SIZE)], (2, 50_000)).astype(np.int32)
+    x = convert.coo_to_csr(np.ones(50_000, np.float32), rows, columns, (SIZE, SIZE))
+    assert x.live_data().sum() == ((rows >= 0) & (rows < SIZE)).sum()
 
 
 def test_buffers_of_unequal_lengths_are_refused():

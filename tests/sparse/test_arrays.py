@@ -167,3 +167,12 @@ def test_a_scan_carries_a_fixed_capacity():
 
     start = jax.device_put(jnd.sparse.zeros(ROWS, R.shape).with_capacity(4))
     assert_stored(jax.lax.scan(step, start, length=3)[0], ROWS, 3 * R)
+
+
+@pytest.mark.parametrize("run", [lambda f: f, jnd.jit], ids=["eager", "jit"])
+def test_repeated_bool_triplets_give_true(run):
+    def build(data, row, col):
+        return jnd.sparse.csr_matrix((data, (row, col)), shape=(2, 2))
+
+    x = run(build)(np.array([True, True, True]), np.array([1, 0, 1]), np.array([0, 1, 0]))
+    assert (x.dtype, x.nnz, x.asnumpy().tolist()) == (bool, 2, [[False, True], [True, False]])

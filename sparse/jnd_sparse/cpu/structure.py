@@ -10,6 +10,7 @@ from jnd_sparse.cpu.lowlevel import intrinsic, jit
 from jnd_sparse.cpu.spans import (
     LINE,
     clamp,
+    inlined,
     lay_out,
     look_ahead,
     loop,
@@ -17,6 +18,7 @@ from jnd_sparse.cpu.spans import (
     move,
     move_unchecked,
     picked_span,
+    row_parts,
     row_share,
     span,
     u,
@@ -45,18 +47,23 @@ def entry_rows(pool: int, indptr: Any, rows: Any) -> None:
         start = stop
 
 
+@inlined
+def _place_of(target: Any, keys: Any, low: int, high: int) -> int:
+    size = high - low
+    while size:
+        half = size >> 1
+        low += (size - half) * (keys[u(low + half)] < target)
+        size = half
+    return low
+
+
 @loop
 def _search_part(
     part: int, parts: int, keys: Any, starts: Any, stops: Any, targets: Any, found: Any
 ) -> None:
     for i in range(*share(found.size, part, parts)):
         low = clamp(starts[i], 0, keys.size)
-        size = clamp(stops[i], low, keys.size) - low
-        while size:
-            half = size >> 1
-            low += (size - half) * (keys[u(low + half)] < targets[i])
-            size = half
-        found[i] = low
+        found[i] = _place_of(targets[i], keys, low, clamp(stops[i], low, keys.size))
 
 
 @jit
@@ -95,6 +102,33 @@ def take_rows(pool: int, x: Any, ids: Any, out: Any, needed: Any, lengths: Any) 
     if out[0].size:
         parts = part_count(pool, ids.size + out[2][-1] // 8)
         parallel(pool, _gather_part, parts, (parts, x, ids, out))
+
+
+@loop
+def _find_window_part(part: int, parts: int, x: Any, columns: Any, windows: Any) -> None:
+    for row in range(*row_share(x[2], part, parts)):
+        low, high = span(x[2], row, x[1].size)
+        start = _place_of(columns[0], x[1], low, high)
+        windows[0][u(row)] = start
+        windows[1][u(row)] = max(_place_of(columns[1], x[1], low, high) - start, 0)
+
+
+@loop
+def _copy_window_part(part: int, parts: int, x: Any, first: int, starts: Any, out: Any) -> None:
+    for row in range(*row_share(out[2], part, parts)):
+        start, stop = span(out[2], row, out[0].size)
+        shift = clamp(starts[u(row)], 0, x[0].size) - start
+        for at in range(start, min(stop, x[0].size - shift)):
+            out[0][u(at)], out[1][u(at)] = x[0][u(at + shift)], x[1][u(at + shift)] - first
+
+
+@jit
+def take_columns(pool: int, x: Any, columns: Any, out: Any, needed: Any, windows: Any) -> None:
+    parts = part_count(pool, _SEARCH_STEPS * windows[0].size)
+    parallel(pool, _find_window_part, parts, (parts, x, columns, windows))
+    lay_out(windows[1], out, needed)
+    parts = row_parts(pool, out[2])
+    parallel(pool, _copy_window_part, parts, (parts, x, columns[0], windows[0], out))
 
 
 @intrinsic
