@@ -177,7 +177,7 @@ def sort_rows(indices: jax.Array, indptr: jax.Array) -> tuple[jax.Array, ...]:
 
 def sum_into_slots(data: jax.Array, slots: jax.Array) -> jax.Array:
     """As many sums as `data` has values: `data[i]` goes into sum `slots[i]`, if there is one."""
-    sums = jnp.zeros(len(data), "int32" if data.dtype == bool else sum_dtype(data.dtype))
+    sums = jnp.zeros(len(data), sum_dtype(data.dtype))
     return sums.at[slots].add(data.astype(sums.dtype), mode="drop").astype(data.dtype)
 
 

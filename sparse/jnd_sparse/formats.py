@@ -24,7 +24,9 @@ def index_dtype(largest: int) -> np.dtype[np.signedinteger]:
 
 
 def sum_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    """The type in which values are added up: float32 for narrower floats."""
+    """The type in which values are added up: float32 for narrower floats, and int32 for bool."""
+    if np.dtype(dtype) == bool:
+        return np.dtype(np.int32)
     is_narrow = jnp.issubdtype(dtype, jnp.floating) and np.dtype(dtype).itemsize < 4
     return np.dtype(np.float32 if is_narrow else dtype)
 

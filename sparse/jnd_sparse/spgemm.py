@@ -13,7 +13,6 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jnd_sparse.convert import sort_rows
 from jnd_sparse.cpu import dispatch
@@ -150,6 +149,6 @@ _matmul.defvjp(
 def matmul(a: CSR, b: CSR, capacity: int) -> tuple[CSR, jax.Array]:
     """`a @ b`, and the entries that it needs (see `entries`). Terms that cancel leave an entry."""
     dtype = jnp.result_type(a.data, b.data)
-    wide = np.dtype(np.int32) if dtype.kind == "b" else sum_dtype(dtype)
+    wide = sum_dtype(dtype)
     c, needed = _matmul(capacity, *(replace(x, data=x.data.astype(wide)) for x in (a, b)))
     return replace(c, data=c.data.astype(dtype)), needed

@@ -176,3 +176,8 @@ def test_repeated_bool_triplets_give_true(run):
 
     x = run(build)(np.array([True, True, True]), np.array([1, 0, 1]), np.array([0, 1, 0]))
     assert (x.dtype, x.nnz, x.asnumpy().tolist()) == (bool, 2, [[False, True], [True, False]])
+
+
+def test_repeated_bool_rows_give_true():
+    x = jnd.sparse.row_sparse_array((np.array([[True, False]] * 2), [1, 1]), shape=(2, 2))
+    assert (x.dtype, x.asnumpy().tolist()) == (bool, [[False, False], [True, False]])
