@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 import jax
+import numpy as np
 
 from jnd._arguments import INT64
 from jnd._context import Context
@@ -117,6 +118,9 @@ def _entry(op: Declaration) -> Callable[..., Any]:
                         value, kind = value._value, None
                     elif slot in numeric and (cls is float or (cls is int and value in INT64)):
                         kind = None
+                    elif slot in numeric and (cls is bool or cls is np.bool_):
+                        key += (slot, cls, value)  # Traced, it would be a mask and not a number.
+                        continue
                     else:
                         value = traced[slot].leaf(value)
                         kind = _kind(value)

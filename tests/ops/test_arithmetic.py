@@ -13,6 +13,7 @@ def flags(formula):
 
 
 CASES = [
+    call(jnd.add, ints([1, 2]), True).gives(ints([2, 3]), grad=False),
     call(jnd.multiply, floats([2**-10], "float16"), 2.0**17).gives(floats([128], "float16")),
     call(jnd.divide, floats([2**15], "float16"), 2**17).gives(floats([0.25], "float16")),
     call(jnd.equal, ints([2**24 + 1]), floats([2**24])).gives(floats([0]), grad=False),
