@@ -65,3 +65,12 @@ def test_uniform_does_not_repeat_or_stop():
     assert np.mean(first == wrapped) < 0.01
     assert wrapped.mean(dtype="float64") == pytest.approx(0.5, abs=0.01)
     assert draws.mean().item() == pytest.approx(0.5, abs=0.001)
+
+
+def test_a_sparse_matrix_with_more_entries_than_int32_counts():
+    rows, columns = 2**16 + 1, 2**15
+    x = jnd.jit(lambda: jnd.ones((rows, columns), dtype="uint8").at[-1, -2].set(9))().tostype("csr")
+    assert x.nnz == rows * columns > 2**31
+    assert x[-1].data[-3:].tolist() == x.tostype("default")[-1, -3:].tolist() == [1, 9, 1]
+    assert x[rows - 1, columns - 2].tolist() == [9]
+    assert x[:, -2:].data[-2:].tolist() == [9, 1]

@@ -147,7 +147,7 @@ def _transpose(x: CSR) -> CSR:
     return CSR(take(x.data, order, x.live()), rows, indptr, (width, height))
 
 
-@dispatch.replaces(_transpose)
+@moves_values(_transpose)
 def _native_transpose(x: CSR) -> CSR:
     out = csr_buffers(x.data.dtype, x.shape[::-1], x.capacity)
     ((data, indices, indptr),) = dispatch.call(".dealing:transpose", [out], arrays(x))
@@ -157,7 +157,7 @@ def _native_transpose(x: CSR) -> CSR:
 @compiled()
 def transpose(x: CSR) -> CSR:
     """The transpose, in compressed rows."""
-    return moves_values(_native_transpose)(x)
+    return _native_transpose(x)
 
 
 def _sort_rows(indices: jax.Array, indptr: jax.Array) -> tuple[jax.Array, ...]:

@@ -186,18 +186,20 @@ def differentiated_as(reference: F, fast: Callable[..., Any]) -> F:
     return cast(F, function)
 
 
-def moves_values(function: F) -> F:
-    """Extend to all dtypes, and to derivatives, a kernel that only moves values or writes zeros.
+def moves_values(portable: F) -> Callable[[F], F]:
+    """`dispatch.replaces` for a kernel that only moves values, which then serves derivatives too.
 
     The n-th CSR among its results must get its values from the n-th among its arguments.
     """
 
-    @wraps(function)
-    def run(*args: Any, **options: Any) -> Any:
-        move = partial(function, **options)
-        by_labels = partial(move_by_labels, move)
-        if any(x.data.dtype not in dispatch.FLOATS for x in _matrices(args)):
-            return by_labels(*args)
-        return differentiated_as(by_labels, move)(*args)
+    def decorate(native: F) -> F:
+        either = dispatch.replaces(portable, any_type=True)(native)
 
-    return cast(F, run)
+        @wraps(native)
+        def run(*args: Any, **options: Any) -> Any:
+            move = partial(either, **options)
+            return differentiated_as(partial(move_by_labels, move), move)(*args)
+
+        return cast(F, run)
+
+    return decorate

@@ -7,6 +7,7 @@ Ids count from zero; one that is out of range picks zeros. See `entries` for the
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +39,17 @@ def row_spans(x: CSR, ids: jax.Array) -> tuple[jax.Array, jax.Array]:
     return take(x.indptr, ids, valid), take(x.indptr, ids + 1, valid)
 
 
+def _picked(
+    kernel: str, x: CSR, choice: Any, shape: tuple[int, int], capacity: int, scratch: Any
+) -> tuple[CSR, jax.Array]:
+    """Call a kernel that copies a `choice` of entries, at a cost that follows those alone."""
+    out = csr_buffers(x.data.dtype, shape, capacity)
+    (data, indices, indptr), needed, _ = dispatch.call(
+        kernel, (out, buffer(int), scratch), arrays(x), choice, plain=[x.data, out[0], choice]
+    )
+    return CSR(data, indices, indptr, shape), needed
+
+
 def _gather(x: CSR, ids: jax.Array, *, capacity: int) -> tuple[CSR, jax.Array]:
     starts, stops = row_spans(x, ids)
     totals = offsets(stops - starts)
@@ -47,16 +59,11 @@ def _gather(x: CSR, ids: jax.Array, *, capacity: int) -> tuple[CSR, jax.Array]:
     return CSR(take(x.data, source), take(x.indices, source), indptr, shape), totals[-1]
 
 
-@moves_values
-@dispatch.replaces(_gather)
+@moves_values(_gather)
 def _native_gather(x: CSR, ids: jax.Array, *, capacity: int) -> tuple[CSR, jax.Array]:
     shape = len(ids), x.shape[1]
     lengths = buffer(x.indptr.dtype, len(ids))
-    results = csr_buffers(x.data.dtype, shape, capacity), buffer(int), lengths
-    (data, indices, indptr), needed, _ = dispatch.call(
-        ".structure:take_rows", results, arrays(x), ids, plain=[ids]
-    )
-    return CSR(data, indices, indptr, shape), needed
+    return _picked(".structure:take_rows", x, ids, shape, capacity, lengths)
 
 
 @compiled("capacity")
@@ -88,15 +95,10 @@ def _window(x: CSR, *, first: int, stop: int, capacity: int) -> tuple[CSR, jax.A
     return CSR(x.data, indices, x.indptr, (x.shape[0], stop - first)), needed
 
 
-@moves_values
-@dispatch.replaces(_window)
+@moves_values(_window)
 def _native_window(x: CSR, *, first: int, stop: int, capacity: int) -> tuple[CSR, jax.Array]:
     shape, per_row = (x.shape[0], stop - first), buffer(x.indptr.dtype, x.shape[0])
-    results = csr_buffers(x.data.dtype, shape, capacity), buffer(int), (per_row, per_row)
-    (data, indices, indptr), needed, _ = dispatch.call(
-        ".structure:take_columns", results, arrays(x), (first, stop)
-    )
-    return CSR(data, indices, indptr, shape), needed
+    return _picked(".structure:take_columns", x, (first, stop), shape, capacity, (per_row, per_row))
 
 
 @compiled("columns", "capacity")

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+import jnd
 from jnd_sparse import convert, merge, select, spgemm
 from jnd_sparse.formats import CSR, RowSparse, index_dtype
 
@@ -160,6 +161,14 @@ def test_dtypes(name, dtype):
     if dtype == "bool" and name == "csr difference":
         dtype = "int16"  # bool has no subtraction
     check_case(name, *matrices("uniform", dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32", "bfloat16"])
+@pytest.mark.usefixtures("on_cpu")
+def test_gathering_rows_copies_none_of_the_others(dtype):
+    x = jnd.sparse.csr_matrix(sp.eye_array(50_000), dtype=dtype)
+    pick = jax.jit(lambda x, ids: jnd.sparse.take_rows(x, ids, capacity=16))
+    assert pick.lower(x, IDS).compile().memory_analysis().temp_size_in_bytes < 10_000
 
 
 def portable(operation):

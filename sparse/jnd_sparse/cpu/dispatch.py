@@ -31,7 +31,10 @@ def _register(kernel: str, operands: Any, results: Any) -> str:
 
 
 def _describe(leaf: Any) -> str:
-    return "int" if isinstance(leaf, int) else f"{leaf.dtype.name}:{leaf.ndim}"
+    if isinstance(leaf, int):
+        return "int"
+    name = leaf.dtype.name if has_native_type(leaf) else f"uint{8 * leaf.dtype.itemsize}"
+    return f"{name}:{leaf.ndim}"
 
 
 def _as_words(array: jax.Array) -> jax.Array:
@@ -93,12 +96,15 @@ def are_filled_floats(*arrays: Any) -> bool:
     return all(array.size and array.dtype == arrays[0].dtype in FLOATS for array in arrays)
 
 
-def replaces(portable: F, when: Callable[..., bool] | None = None) -> Callable[[F], F]:
+def replaces(
+    portable: F, when: Callable[..., bool] | None = None, *, any_type: bool = False
+) -> Callable[[F], F]:
     """Let the decorated function, which may `call` kernels, stand in for `portable` on a CPU.
 
     Both take pytrees of arrays by position and hashable options by keyword, and give results of
     the same types. The twin serves other platforms, `jax.export`, `jvp` and `vmap`, dtypes that
-    Numba lacks, and arguments for which `when` is false.
+    Numba lacks, and arguments for which `when` is false. Kernels that only move values take
+    `any_type`, and see those that Numba lacks as unsigned integers.
     """
 
     def decorate(native: F) -> F:
@@ -107,7 +113,8 @@ def replaces(portable: F, when: Callable[..., bool] | None = None) -> Callable[[
         @functools.wraps(native)
         def choose(*args: Any, **options: Any) -> Any:
             avals = map(jax.typeof, jax.tree.leaves(args))
-            suits = all(map(has_native_type, avals)) and (not when or when(*args, **options))
+            has_types = any_type or all(map(has_native_type, avals))
+            suits = has_types and (not when or when(*args, **options))
             return (either if suits else portable)(*args, **options)
 
         return cast(F, choose)
