@@ -91,10 +91,9 @@ def _transposed_rows(x: CSR, b: jax.Array) -> RowSparse:
 
 def _times_stored_rows(x: CSR, b: RowSparse) -> jax.Array:
     at = select.find_rows(b, x.indices)
-    table = jnp.insert(b.live_data(), b.capacity, 0, axis=0)  # Absent rows read the extra one.
-    columns = jnp.where(at < 0, b.capacity, at).astype(index_dtype(len(table)))
-    packed = CSR(jnp.where(at < 0, 0, x.live_data()), columns, x.indptr, (x.shape[0], len(table)))
-    return _times(packed, table, False)
+    columns, shape = at.astype(index_dtype(b.capacity)), (x.shape[0], b.capacity)
+    packed, _ = select.keep_entries(CSR(x.data, columns, x.indptr, shape), at >= 0, x.capacity)
+    return _times(packed, b.data, False)
 
 
 @internal_operator("dot", takes_sparse=True)

@@ -12,7 +12,7 @@ from jax import lax
 from jnd_sparse import convert, products
 from jnd_sparse.cpu import dispatch
 from jnd_sparse.entries import buffer, take
-from jnd_sparse.formats import CSR, RowSparse, RowTerms, entry_rows, index_dtype
+from jnd_sparse.formats import CSR, RowSparse, RowTerms, entry_rows, index_dtype, sum_dtype
 
 _ROWS_PER_TERM = 128
 _WIDE_ROW = 8
@@ -181,3 +181,20 @@ def lookup(table: jax.Array, ids: jax.Array) -> Any:
     flat = ids.ravel()
     (found,) = dispatch.call(".products:lookup", [out], as_matrix(table), flat, plain=[flat])
     return found.reshape(*ids.shape, *table.shape[1:])
+
+
+def _put(table: jax.Array, ids: jax.Array, new: jax.Array) -> jax.Array:
+    return table.at[ids].set(new, mode="drop", wrap_negative_indices=False)
+
+
+def _is_half(table: jax.Array, ids: jax.Array, new: jax.Array) -> bool:
+    """XLA converts the whole of such a table to float32 and back, to write some of its rows."""
+    fits = (new.shape, new.dtype) == ((*ids.shape, *table.shape[1:]), table.dtype)
+    return fits and sum_dtype(table.dtype) != table.dtype and bool(new.size and table.size)
+
+
+@dispatch.replaces(_put, when=_is_half, any_type=True)
+def put(table: jax.Array, ids: jax.Array, new: jax.Array) -> Any:
+    """`table` with `new` as the rows in the vector `ids`. Ids that are out of range are skipped."""
+    out = jax.ShapeDtypeStruct(table.shape, table.dtype)
+    return dispatch.call(".structure:put_rows", [out], table, ids, new, aliases={0: 0})[0]

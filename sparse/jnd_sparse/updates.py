@@ -110,7 +110,7 @@ def portable_update_rows(
     grad = jnp.where(live[:, None], grad, 1)
     old = tuple(table.at[ids].get(mode="fill", fill_value=1) for table in tables)
     pairs = zip(tables, _step(rule, hyper, old, grad), strict=True)
-    return tuple(table.at[ids].set(new, mode="drop") for table, new in pairs)
+    return tuple(rows.put(table, ids, new) for table, new in pairs)
 
 
 def _suits_kernel(tables: Tables, *rest: Any, rule: Rule) -> bool:

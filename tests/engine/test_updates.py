@@ -110,10 +110,11 @@ def test_nan_gradient_is_not_clipped_away():
     np.testing.assert_array_equal(weight, [1, np.nan])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, jnp.bfloat16])
 @pytest.mark.parametrize("form", ["product", "lookup"])
 @pytest.mark.usefixtures("on_cpu")
-def test_donated_step_copies_no_table(form):
-    a = padded(matrix([5] * 8, 100_000), padding=0)
+def test_donated_step_copies_no_table(form, dtype):
+    a = padded(matrix([5] * 8, 100_000), dtype, padding=0)
 
     def step(tables, lr):
         if form == "product":
@@ -124,7 +125,7 @@ def test_donated_step_copies_no_table(form):
             terms = RowTerms(jnp.tanh(out), a.indices, None, None, tables[0].shape)
         return updates.apply(updates.ADAM, tables, terms, lr=lr), out.sum()
 
-    tables = start(updates.ADAM, 100_000, 4)
+    tables = start(updates.ADAM, 100_000, 4, dtype)
     compiled = jax.jit(step, donate_argnums=0).lower(tables, 0.1).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < tables[0].nbytes / 10
     assert compiled.memory_analysis().alias_size_in_bytes == 3 * tables[0].nbytes

@@ -91,3 +91,10 @@ def test_products_in_every_type(dtype):
     a, w = np.round(2 * A), np.round(2 * W)
     product = jnd.dot(sparse(a.astype(dtype)), w.astype(dtype))
     assert_stored(product, "default", (a @ w).astype(dtype))
+
+
+@pytest.mark.usefixtures("on_cpu")
+def test_a_row_sparse_factor_is_not_copied():
+    x, w = jnd.sparse.csr_matrix(([1], ([0], [7])), (1, 50_000)), jnd.ones((50_000, 4))
+    compiled = jax.jit(jnd.dot).lower(x, w.tostype("row_sparse")).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 10_000

@@ -131,6 +131,15 @@ def take_columns(pool: int, x: Any, columns: Any, out: Any, needed: Any, windows
     parallel(pool, _copy_window_part, parts, (parts, x, columns[0], windows[0], out))
 
 
+@jit
+def put_rows(pool: int, table: Any, ids: Any, new: Any, out: Any) -> None:
+    """`out` starts as `table`."""
+    width, target, source = out.size // len(out), out.ravel(), new.ravel()
+    for i in range(ids.size):
+        if 0 <= ids[i] < len(out):
+            move(target, ids[i] * width, source, i * width, width)
+
+
 @intrinsic
 def _is_nonzero(typing: Any, value: Any) -> Any:
     """1 or 0. It goes by the bits, as XLA's threads compare subnormal numbers as zero."""
