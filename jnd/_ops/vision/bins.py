@@ -69,7 +69,7 @@ def bin_maxima(
         def one_region(job: tuple[Region, jax.Array]) -> Any:
             def candidate(k: jax.Array) -> list[jax.Array]:
                 rows = samples(job[0], k)
-                return jnp.broadcast_arrays(read(table, rows), rows[..., np.newaxis])
+                return list(jnp.broadcast_arrays(read(table, rows), rows[..., np.newaxis]))
 
             def better(k: jax.Array, best: list[jax.Array]) -> list[jax.Array]:
                 values, rows = candidate(k)
