@@ -167,17 +167,29 @@ def test_changing_numbers_compile_nothing(compiles):
     assert compiles == []
 
 
+KEEPS_RECENT = pytest.mark.skipif(
+    jax.__version_info__ >= (0, 11), reason="this JAX keeps its last 2,048 programs in any case"
+)
+
+
+@pytest.mark.parametrize(
+    ("limit", "shapes"),
+    [
+        pytest.param(4, 20, marks=KEEPS_RECENT),
+        pytest.param(jnd._plan.MAX_PROGRAMS, 2400, marks=pytest.mark.large),
+    ],
+)
 @pytest.mark.usefixtures("on_cpu")
-def test_ever_new_shapes_keep_a_bounded_number_of_programs(monkeypatch):
+def test_ever_new_shapes_keep_a_bounded_number_of_programs(monkeypatch, limit, shapes):
     def programs_after(sizes):
         for size in sizes:
             jnd.array(np.ones(size)).cos()
         gc.collect()
         return len(jax.devices("cpu")[0].client.live_executables())
 
-    monkeypatch.setattr(jnd._plan, "MAX_PROGRAMS", 4)
+    monkeypatch.setattr(jnd._plan, "MAX_PROGRAMS", limit)
     before = programs_after(range(100, 105))
-    assert programs_after(range(200, 220)) <= before + 4
+    assert programs_after(range(200, 200 + shapes)) <= before + limit
 
 
 def test_import_leaves_numba_and_a_chosen_precision_alone():

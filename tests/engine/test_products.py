@@ -10,6 +10,8 @@ from jax.test_util import check_grads
 from engine.sparse_samples import assert_close, dense, matrix, padded
 from jnd_sparse import products
 
+pytestmark = pytest.mark.slow
+
 SMALL = matrix([3, 0, 0, 7, 1, 2, 0], 9)
 LENGTHS = np.random.default_rng(0).integers(0, 40, 4000)
 MATRICES = {
@@ -60,7 +62,6 @@ def test_single_column_without_padding(name):
     check(MATRICES[name], 1, padding=0)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, np.float64])
 def test_float_types(dtype):
     check(MATRICES["threaded, few columns"], 11, dtype)

@@ -7,6 +7,8 @@ from scipy.stats import rankdata
 
 from jnd_sparse.ranking import first_positions
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 
 

@@ -10,6 +10,8 @@ from engine.sparse_samples import assert_close, dense, matrix, padded, transpose
 from jnd_sparse import rows
 from jnd_sparse.formats import RowTerms, index_dtype
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 SMALL = matrix([3, 0, 0, 7, 1, 2, 0], 9)
 
@@ -80,7 +82,6 @@ def test_portable_twin(name, monkeypatch):
     check(CASES[name]())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, np.float64])
 def test_float_types(dtype):
     check(lookups(int32([1] * 5000 + [0]), 4, dtype=dtype))

@@ -16,6 +16,8 @@ import jnd
 from jnd_sparse import convert, merge, select, spgemm
 from jnd_sparse.formats import CSR, RowSparse, index_dtype
 
+pytestmark = pytest.mark.slow
+
 # Every pattern shares these, and so one compiled program for each operation.
 SIZE, ROOM = 70, 5000
 IDS = np.array([3, 69, 3, 0, 41, 17, 17], np.int32)

@@ -9,6 +9,8 @@ from engine.sparse_samples import assert_close, dense, matrix, padded, transpose
 from jnd_sparse import products, rows, updates
 from jnd_sparse.formats import RowSparse, RowTerms
 
+pytestmark = pytest.mark.slow
+
 WEIGHT, GRAD, STATE = np.float32([[1, -2], [4, -0.2], [0.1, 0.2]])[:, None]
 COMMON = {"lr": 0.1, "rescale_grad": 0.5, "clip_gradient": 0.8}
 # What MXNet 1.9.1 gives for these, with STATE and 2 * STATE as the states.
@@ -56,7 +58,6 @@ def check(rule, source, width, dtype=np.float32, **storage):
             assert_close(actual, np.where(named, new, old.astype(float)))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "hyper", "expected"), MXNET, ids=[rule.name for rule in RULES])
 def test_every_form_matches_mxnet(rule, hyper, expected):
     state = STATE[:, :1] if rule.row_mean else STATE
@@ -74,7 +75,6 @@ def test_every_form_matches_mxnet(rule, hyper, expected):
             np.testing.assert_allclose(actual, [values], rtol=1e-5)
 
 
-@pytest.mark.slow
 @each_rule
 def test_threaded(rule):
     check(rule, matrix([20] * 2000, 30_000), 19)
@@ -85,7 +85,6 @@ def test_widths(width):
     check(updates.GROUP_ADAGRAD, matrix([3, 0, 7, 1], 20), width)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, np.float64])
 def test_float_types(dtype):
     check(updates.ADAM, matrix([3, 0, 7, 1], 20), 11, dtype)
