@@ -62,7 +62,7 @@ def _rounded_up(*parts: Any) -> list[Any]:
     """Parts of one length, padded if they are on the host."""
     if not _on_host(*parts):
         return list(parts)
-    return [jax.device_put(_padded(part, round_capacity(len(part)))) for part in parts]
+    return [_padded(part, round_capacity(len(part))) for part in parts]
 
 
 def from_compressed_rows(data: Any, indices: Any, indptr: Any, shape: tuple[int, ...]) -> Any:

@@ -181,3 +181,8 @@ def test_repeated_bool_triplets_give_true(run):
 def test_repeated_bool_rows_give_true():
     x = jnd.sparse.row_sparse_array((np.array([[True, False]] * 2), [1, 1]), shape=(2, 2))
     assert (x.dtype, x.asnumpy().tolist()) == (bool, [[False, False], [True, False]])
+
+
+def test_wide_indices_do_not_wrap_without_64_bit_mode():
+    with jax.enable_x64(False), pytest.raises(jnd.DTypeError):
+        jnd.sparse.csr_matrix(([1], (np.array([2**32 + 1]), [0])), shape=(2, 2))
