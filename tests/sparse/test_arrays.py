@@ -183,6 +183,7 @@ def test_repeated_bool_rows_give_true():
     assert (x.dtype, x.asnumpy().tolist()) == (bool, [[False, False], [True, False]])
 
 
-def test_wide_indices_do_not_wrap_without_64_bit_mode():
+@pytest.mark.parametrize("width", [2, 2**33])
+def test_wide_indices_do_not_wrap_without_64_bit_mode(width):
     with jax.enable_x64(False), pytest.raises(jnd.DTypeError):
-        jnd.sparse.csr_matrix(([1], (np.array([2**32 + 1]), [0])), shape=(2, 2))
+        jnd.sparse.csr_matrix(([1], ([0], np.array([2**32 + 1]))), shape=(2, width))
