@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 from jnd._capacity import Sized, resized, sized
 from jnd._core import ArrayLike, StorageType, stype_of, unwrap, wrap
-from jnd._dtypes import has_64_bits
-from jnd._errors import ArgumentError, DTypeError, StorageError
+from jnd._errors import ArgumentError, StorageError
+from jnd._indices import require_index_type
 from jnd._operator import internal_operator, operator
 from jnd._ops.conversion import copy
 from jnd_sparse import convert
-from jnd_sparse.formats import index_dtype
 
 if TYPE_CHECKING:
     from jnd._ndarray import NDArray
@@ -32,9 +31,8 @@ def require_storable(stype: StorageType, shape: tuple[int, ...]) -> None:
         raise StorageError(f"csr storage needs 2 axes, not shape {shape}. Reshape the array first.")
     if stype == "row_sparse" and not shape:
         raise StorageError("row_sparse storage needs an axis, not shape (). Reshape it to (1,).")
-    needs_64_bits = stype != "default" and index_dtype(max(shape)).itemsize == 8
-    if needs_64_bits and not has_64_bits():
-        raise DTypeError(f"shape {shape} needs 64-bit mode, which JAX_ENABLE_X64=0 turned off.")
+    if stype != "default":
+        require_index_type(max(shape), f"shape {shape}")
 
 
 @operator(compiled=False, takes_sparse=True)

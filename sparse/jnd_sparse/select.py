@@ -110,7 +110,8 @@ def slice_columns(x: CSR, columns: range, capacity: int) -> tuple[CSR, jax.Array
     x, needed = _native_window(x, first=first, stop=last + 1, capacity=room)
     if step > 1:
         x, needed = keep_entries(x, x.indices % step == 0, capacity)
-    data, indices = x.data, x.indices // step if step > 1 else x.indices
+        x = replace(x, indices=x.indices // step)
+    data, indices = x.data, x.indices
     if columns.step < 0:
         starts, stops = row_spans(x, rows_of(x))
         mirror = stops - 1 - (positions(capacity) - starts)
