@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import jax
@@ -21,6 +21,17 @@ type Rule = Callable[[unstable.JaxprEqn, list[Any]], Sequence[Any]]
 CALLS = ("jit", "closed_call", "core_call", "eval_jaxpr")
 # Calls that also carry a rule for their derivative.
 CUSTOM_CALLS = ("custom_jvp_call", "custom_vjp_call")
+
+_ELEMENTWISE_NAMES = """
+    abs add add_any and ceil clamp convert_element_type copy cos div eq erf erfc exp exp2 expm1
+    floor ge gt integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow round
+    rsqrt select_n sign sin sqrt square stop_gradient sub tanh xor"""
+_ELEMENTWISE = frozenset(_ELEMENTWISE_NAMES.split())
+_AXIS_PARAMETER = {"concatenate": "dimension", "split": "axis"}
+_PER_AXIS_PARAMETERS = {
+    "pad": ("padding_config",),
+    "slice": ("start_indices", "limit_indices", "strides"),
+}
 
 
 def cached[T](function: Callable[[Jaxpr], T]) -> Callable[[Jaxpr], T]:
@@ -51,11 +62,6 @@ def trace(function: Callable[..., Any], *args: Any) -> tuple[Jaxpr, Any]:
 def with_constants_as_inputs(jaxpr: Jaxpr) -> tuple[Jaxpr, list[Any]]:
     """A jaxpr that takes the constants of `jaxpr` before its inputs, and those constants."""
     return jaxpr.with_consts(()), list(jaxpr.consts)
-
-
-def result_types(jaxpr: Jaxpr) -> list[Any]:
-    """The abstract values of the results."""
-    return [var.aval for var in jaxpr.outvars]
 
 
 def variables(atoms: Sequence[Any]) -> list[Any]:
@@ -136,6 +142,25 @@ def reorders(eqn: unstable.JaxprEqn) -> bool:
     return eqn.primitive.name == "reshape" and eqn.params["dimensions"] is not None
 
 
+def permutation(eqn: unstable.JaxprEqn) -> tuple[int, ...]:
+    """The order in which a `transpose` takes the axes."""
+    return tuple(eqn.params["permutation"])
+
+
+def for_permuted_axes(eqn: unstable.JaxprEqn, order: Sequence[int]) -> dict[str, Any] | None:
+    """The parameters that change if the axes of the operands and results are taken in `order`.
+
+    For a primitive that is not known to allow that, it is None.
+    """
+    name = eqn.primitive.name
+    if name in _AXIS_PARAMETER:
+        return {_AXIS_PARAMETER[name]: order.index(eqn.params[_AXIS_PARAMETER[name]])}
+    if name in _PER_AXIS_PARAMETERS:
+        given = {key: eqn.params[key] for key in _PER_AXIS_PARAMETERS[name]}
+        return {key: value and tuple(value[i] for i in order) for key, value in given.items()}
+    return {} if name in _ELEMENTWISE else None
+
+
 def result_type(eqn: unstable.JaxprEqn) -> Any:
     """The abstract value of an equation's first result."""
     return eqn.outvars[0].aval
@@ -182,12 +207,21 @@ def inlined(jaxpr: Jaxpr, args: Sequence[Any], calls: Sequence[str] = CALLS) -> 
     return evaluate(jaxpr, args, rule)
 
 
+def made_bytes(jaxpr: Jaxpr) -> Iterator[int]:
+    """The size of each array that `jaxpr` makes, at any depth."""
+    for eqn in jaxpr.eqns:
+        yield from _array_bytes(eqn.outvars)
+        for body in bodies(eqn):
+            yield from made_bytes(body)
+
+
 def largest_bytes(jaxpr: Jaxpr) -> int:
     """The size of the largest array that `jaxpr` takes or makes, at any depth."""
-    variables = [*jaxpr.invars, *(var for eqn in jaxpr.eqns for var in eqn.outvars)]
-    sizes = [byte_size(var.aval) for var in variables if isinstance(var.aval, unstable.ShapedArray)]
-    nested = (part for eqn in jaxpr.eqns for part in bodies(eqn))
-    return max([0, *sizes, *map(largest_bytes, nested)])
+    return max([0, *_array_bytes(jaxpr.invars), *made_bytes(jaxpr)])
+
+
+def _array_bytes(variables: Sequence[Any]) -> list[int]:
+    return [byte_size(var.aval) for var in variables if isinstance(var.aval, unstable.ShapedArray)]
 
 
 def scan_inputs(

@@ -102,7 +102,7 @@ def _batch(args: Any, axes: Any, *, jaxpr: Jaxpr) -> tuple[list[Any], list[int]]
 def _jvp(primals: Any, tangents: Any, *, jaxpr: Jaxpr) -> tuple[list[Any], list[Any]]:
     """Two calls, of which the second is linear in the tangents, so that it can be transposed."""
     moves = [type(tangent) is not ad.Zero for tangent in tangents]
-    types = jaxprs.result_types(jaxpr)
+    types = jaxpr.out_avals
     is_float = [bool(jnp.issubdtype(x.dtype, jnp.inexact)) for x in types]
 
     def linearized(moving: list[Any], fixed: list[Any]) -> Any:
@@ -137,7 +137,7 @@ wide_call_p.multiple_results = True
 # JAX 0.12 would ask to open a call that holds one of its composite primitives.
 wide_call_p.is_high = lambda *avals, **params: False  # type: ignore[method-assign]
 wide_call_p.def_impl(_run)
-wide_call_p.def_abstract_eval(lambda *_, jaxpr: jaxprs.result_types(jaxpr))
+wide_call_p.def_abstract_eval(lambda *_, jaxpr: jaxpr.out_avals)
 unstable.mlir.register_lowering(wide_call_p, _lower)
 unstable.batching.primitive_batchers[wide_call_p] = _batch
 ad.primitive_jvps[wide_call_p] = _jvp

@@ -36,6 +36,8 @@ class Outcome:
     copies: dict[int, jax.Array] | None = None
     # From the second: for (input, result), how to turn that result back into that input.
     logs: dict[tuple[int, int], in_place.UndoLog | None] | None = None
+    # What keeps the request for huge pages in the program.
+    advised: jax.Array | None = None
 
 
 class Donation:
@@ -48,7 +50,7 @@ class Donation:
     def __init__(self, jaxpr: Jaxpr, donated: Sequence[int], restorable: Sequence[int]) -> None:
         self.has_checks = has_checks(jaxpr)
         self._tables = [i for i in donated if byte_size(jaxpr.in_avals[i]) >= _TABLE_BYTES]
-        self._work, self._checks = jaxpr, None
+        self.work, self._checks = jaxpr, None
         self._logged: dict[int, Any] = {}
         self._copied: list[int] = []
         if not self.has_checks:
@@ -59,12 +61,12 @@ class Donation:
         is_whole = not has_checks(lifted)
         early = walker.pure_part(lifted, [False] * count + [True]) if is_whole else None
         if early and not any(in_place.history(early, i).writes for i in self._tables):
-            self._work, self._checks = jaxprs.pruned(lifted, [True] * count + [False]), early
+            self.work, self._checks = jaxprs.pruned(lifted, [True] * count + [False]), early
             return
-        self._work = jaxprs.pruned(lifted, [True] * (count + 1))
+        self.work = jaxprs.pruned(lifted, [True] * (count + 1))
         # A check that is not lifted fails the whole program, logs included.
         for i in set(self._tables) & set(restorable) if is_whole else ():
-            found = in_place.history(self._work, i)
+            found = in_place.history(self.work, i)
             if found.result is not None and found.rows < jaxpr.in_avals[i].shape[0]:
                 self._logged[i] = found.result
         self._copied = [i for i in donated if i not in self._logged]
@@ -80,7 +82,7 @@ class Donation:
     def second(self, inputs: list[Any]) -> tuple[list[Any], Outcome]:
         """The program that does the work."""
         results, logs = in_place.run(
-            self._work, inputs, {i: i in self._logged for i in self._tables}
+            self.work, inputs, {i: i in self._logged for i in self._tables}
         )
         if not self.has_checks or self._checks is not None:
             return results, Outcome()

@@ -7,6 +7,7 @@ import functools
 import types
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, overload
 
 import jax
@@ -19,13 +20,17 @@ from jnd._base.errors import Error
 from jnd._base.forking import require_threads
 from jnd._base.padded import refill, without_padding
 from jnd._base.unstable import is_eager, is_staging
+from jnd._checks.dtypes import is_key
 from jnd._checks.explaining import reraise_explained
 from jnd._checks.lifting import has_checks, lift_jaxpr
+from jnd._checks.values import Verdict
 from jnd._transforms.arguments import Call, Selection, merged, private_leaves
 from jnd._transforms.donation import Donation, Outcome
 from jnd._transforms.in_place import undone
 from jnd._transforms.interrupts import uninterrupted
+from jnd._transforms.layout import channels_last
 from jnd._transforms.lowered import Lowered
+from jnd_kernels.dense import workspace
 
 _DONATION = ("donate_argnums", "donate_argnames")
 
@@ -48,6 +53,7 @@ class Compiled[**P, R]:
         nested = {name: value for name, value in keeping.items() if name != "compiler_options"}
         self._inner = jax.jit(function, **nested)
         self._whole = self._program(self._trace_whole, keeping)
+        self._transformable = self._program(self._trace_transformable, keeping)
         self._first = self._program(self._trace_first, keeping | {"out_shardings": None})
         self._second = self._program(self._trace_second, options)
         self._donations: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
@@ -134,7 +140,7 @@ class Compiled[**P, R]:
     def _call_transformed(self, call: Call) -> Any:
         with contextlib.suppress(_ChecksFirst):
             if not is_staging():
-                result, outcome = self._whole(*call[0], **call[1])
+                result, outcome = self._transformable(*call[0], **call[1])
                 if outcome.verdict:
                     outcome.verdict.enforce()
                 return result
@@ -200,11 +206,21 @@ class Compiled[**P, R]:
 
     def _trace_whole(self, call: Call) -> tuple[Any, Outcome]:
         jaxpr, structure = jaxprs.trace(lambda: self._inner(*call[0], **call[1]))
+        results, verdict = self._lifted(channels_last(jaxpr), call)
+        return structure.unflatten(results), Outcome(verdict, advised=_advised(jaxpr, results))
+
+    def _trace_transformable(self, call: Call) -> tuple[Any, Outcome]:
+        """The whole function as it was written, since it may yet be differentiated."""
+        jaxpr, structure = jaxprs.trace(lambda: self._inner(*call[0], **call[1]))
+        results, verdict = self._lifted(jaxpr, call)
+        return structure.unflatten(results), Outcome(verdict)
+
+    def _lifted(self, jaxpr: jaxprs.Jaxpr, call: Call) -> tuple[list[Any], Verdict | None]:
         if has_checks(jaxpr) and any(isinstance(x, jax.Ref) for x in jaxpr.consts):
             raise _ChecksFirst
         results, verdict = lift_jaxpr(jaxpr, [])
         _require_room(results, self._static.split(call)[1])
-        return structure.unflatten(results), Outcome(verdict)
+        return results, verdict
 
     def _trace_first(self, call: Call) -> tuple[None, Outcome]:
         donation, inputs, _ = self._donation(call)
@@ -216,7 +232,9 @@ class Compiled[**P, R]:
             raise _ChecksFirst
         results, outcome = donation.second(inputs)
         _require_room(results, self._static.split(call)[1])
-        return structure.unflatten(results), outcome
+        return structure.unflatten(results), replace(
+            outcome, advised=_advised(donation.work, results)
+        )
 
     def _donation(self, call: Call) -> tuple[Donation, list[Any], Any]:
         """The plan for this signature, the function's flat inputs, and its results' structure."""
@@ -235,7 +253,7 @@ class Compiled[**P, R]:
 
             # Unlike `traced.jaxpr`, this has no further inputs for a `jax.Ref` that is closed over.
             jaxpr, _ = jaxprs.trace(function, dynamic)
-            known[donated, restorable] = Donation(jaxpr, donated, restorable)
+            known[donated, restorable] = Donation(channels_last(jaxpr), donated, restorable)
         return known[donated, restorable], inputs, jax.tree.structure(traced.out_info)
 
 
@@ -251,6 +269,16 @@ def _holders(tree: Any) -> list[Any]:
         for node in jax.tree.leaves(tree, is_array)
         for _ in jax.tree.leaves(node)
     ]
+
+
+def _advised(jaxpr: jaxprs.Jaxpr, results: list[Any]) -> jax.Array | None:
+    """Ask for huge pages, if the temporaries of a program on a lone CPU device may need them."""
+    is_lone_cpu = jax.default_backend() == "cpu" and jax.device_count() == 1
+    if not is_lone_cpu or sum(jaxprs.made_bytes(jaxpr)) < workspace.MIN_BYTES:
+        return None
+    return workspace.use_huge_pages(
+        [x for x in results if isinstance(x, jax.Array) and not is_key(x)]
+    )
 
 
 def _require_room(results: Any, arguments: Any) -> None:

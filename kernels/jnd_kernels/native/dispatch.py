@@ -65,6 +65,7 @@ def call(
     *operands: Any,
     aliases: Mapping[int, int] | None = None,
     plain: Sequence[Any] = (),
+    after: Sequence[jax.Array] = (),
 ) -> tuple[Any, ...]:
     """Run `kernel(pool, *operands, *results)`, from a function that `replaces` a twin.
 
@@ -73,7 +74,8 @@ def call(
     and starts out holding any bits; one that nobody reads serves as scratch memory. `aliases`
     maps the position of an operand array to that of the result which starts out as it.
     The kernel is compiled for each mix of dtypes and ranks, and not for shapes or ints. `plain`
-    lists the integer operands and results that are not a sparse array's, and so not uint32.
+    lists the integer operands and results that are not a sparse array's, and so not uint32. The
+    kernel runs `after` those arrays are computed, and does not see them.
     """
 
     def is_sparse_index(array: Any) -> bool:
@@ -92,7 +94,7 @@ def call(
         target,
         [jax.eval_shape(_as_uint32, x) if is_sparse_index(x) else x for x in wanted],
         input_output_aliases=dict(aliases or {}),
-    )(*arrays, **{f"int{i:02}": np.int64(value) for i, value in enumerate(ints)})
+    )(*arrays, *after, **{f"int{i:02}": np.int64(value) for i, value in enumerate(ints)})
     restored = [
         lax.bitcast_convert_type(output, result.dtype) if is_sparse_index(result) else output
         for output, result in zip(outputs, wanted, strict=True)

@@ -13,6 +13,7 @@ from jnd_kernels.native import abi
 from jnd_kernels.native.lowlevel import (
     WORD,
     Function,
+    c_string,
     call_c,
     compile_call,
     intrinsic,
@@ -123,26 +124,13 @@ def _error(frame: int, message: int, code: int) -> Any:
     return call_c(create, (on_stack((28, 0, message, code)),))
 
 
-def _text(text: str) -> Function:
-    """A function for kernels that gives the address of `text`, as a C string."""
-
-    @intrinsic
-    def address(typing: Any) -> Any:
-        def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return builder.ptrtoint(context.insert_const_string(builder.module, text), WORD)
-
-        return types.int64(), write
-
-    return address
-
-
 def compile_handler(kernel: Function, operands: Any, results: Any) -> tuple[str, bytes]:
     """The symbol and object code of a handler that calls `kernel(pool, *operands, *results)`."""
     operands, results = _kind(operands), _kind(results)
-    failure = _text(
+    failure = c_string(
         f"the native kernel {kernel.__name__} ran out of memory or failed a check of its own"
     )
-    mismatch = _text("this jaxlib lays out its FFI structs in a way that jnd does not know")
+    mismatch = c_string("this jaxlib lays out its FFI structs in a way that jnd does not know")
 
     @intrinsic
     def run(typing: Any, frame: Any) -> Any:

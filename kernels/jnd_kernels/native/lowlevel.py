@@ -97,6 +97,19 @@ def call_c(typing: Any, address: Any, words: Any) -> Any:
     return types.int64(types.int64, types.UniTuple(types.int64, len(words))), write
 
 
+def c_string(text: str) -> Function:
+    """A function for kernels that gives the address of `text`, as a C string."""
+
+    @intrinsic
+    def address(typing: Any) -> Any:
+        def write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.ptrtoint(context.insert_const_string(builder.module, text), WORD)
+
+        return types.int64(), write
+
+    return address
+
+
 # Numba tests a signed index for being negative at each use, which shows in the tightest loops.
 u = np.uint64
 

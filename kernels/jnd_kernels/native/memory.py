@@ -25,11 +25,18 @@ _madvise = types.ExternalFunction("madvise", types.int32(types.int64, types.int6
 
 
 @loop
+def advise_huge_pages(start: int, size: int) -> None:
+    """Ask for huge pages where `size` bytes from `start` have no page yet."""
+    if _MADV_HUGEPAGE:
+        skipped = -start % _PAGE_BYTES
+        _madvise(start + skipped, size - skipped, _MADV_HUGEPAGE)
+
+
+@loop
 def use_huge_pages(array: Any) -> None:
     """Prepare fresh memory for being filled. Faults on small pages can cost more than the work."""
-    if _MADV_HUGEPAGE and array.nbytes >= _HUGE_BYTES:
-        skipped = -np.int64(array.ctypes.data) % _PAGE_BYTES
-        _madvise(np.int64(array.ctypes.data) + skipped, array.nbytes - skipped, _MADV_HUGEPAGE)
+    if array.nbytes >= _HUGE_BYTES:
+        advise_huge_pages(np.int64(array.ctypes.data), array.nbytes)
 
 
 def _element(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
