@@ -19,7 +19,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jnd_kernels.choice import either
-from jnd_kernels.dense import channelwise
+from jnd_kernels.dense import channelwise, winograd
 from jnd_kernels.dense.transposing import transposed
 from jnd_kernels.dense.windows import (
     Phases,
@@ -232,6 +232,8 @@ def _has_native_forward(*arrays: Any, layer: Layer) -> bool:
 
 @dispatch.replaces(_portable_forward, when=_has_native_forward)
 def _dense_forward(x: jax.Array, w: jax.Array, *, layer: Layer) -> jax.Array:
+    if winograd.suits(*layer, x.dtype):
+        return winograd.correlate(x, w, layer.window, (*layer.positions, len(w)))
     (x, starts, elements), (filters, channels) = _patches(x, layer), w.shape[:2]
     size, block = len(elements), _block(channels)
     right = (
@@ -251,6 +253,8 @@ def _has_native_data_gradient(*arrays: Any, layer: Layer) -> bool:
 
 @dispatch.replaces(_portable_data_gradient, when=_has_native_data_gradient)
 def _dense_data_gradient(y: jax.Array, w: jax.Array, *, layer: Layer) -> jax.Array:
+    if winograd.suits(*layer, y.dtype):
+        return winograd.correlate(y, w, layer.window, layer.data, backward=True)
     phases = Phases(layer.window, layer.data)
     y, filters = padded(y, phases.margins), len(w) // layer.groups
     rows = _offsets(y.shape, phases.shape[:-1], [1] * (y.ndim - 1))
@@ -267,6 +271,8 @@ def _dense_data_gradient(y: jax.Array, w: jax.Array, *, layer: Layer) -> jax.Arr
 
 @dispatch.replaces(_portable_weight_gradient, when=_is_large)
 def _dense_weight_gradient(x: jax.Array, y: jax.Array, *, layer: Layer) -> jax.Array:
+    if winograd.suits(*layer, x.dtype):
+        return transposed(winograd.weight_gradient(x, y, layer.window)).reshape(layer.weight)
     x, starts, elements = _patches(x, layer)
     filters, channels, *kernel = layer.weight
     rows = _terms(elements, channels, 1, block=channels)

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from jnd_kernels.dense.partial_sums import add_up, shares_of
 from jnd_kernels.dense.tiles import DEPTH, TILE_ROWS, WIDTH, aligned, multiply, pack
-from jnd_kernels.native.lowlevel import jit, loop, u
+from jnd_kernels.native.lowlevel import jit, loop
 from jnd_kernels.native.threads import parallel, part_count, share, thread_count
 from jnd_kernels.native.vectors import Code, staged
 
@@ -105,7 +106,7 @@ def product(pool: int, x: Any, rows: Any, columns: Any, right: Any, groups: int,
     Each group has its own share of the last axes of `x` and `out`, and starts `group_step` further
     into `b`. The other axes of `out` run through the rows of the patches.
     """
-    (b, starts, step, group_step), totals = right, out.ravel()
+    b, starts, step, group_step = right
     channels, stride = x.shape[-1] // groups, out.shape[-1]
     last_x = _largest(rows) + _largest(columns) + channels * (groups - 1)
     last_b = _largest(starts) + step * (stride // groups - 1) + group_step * (groups - 1)
@@ -114,11 +115,9 @@ def product(pool: int, x: Any, rows: Any, columns: Any, right: Any, groups: int,
         raise IndexError
     panels, work = -(-(stride // groups) // WIDTH), out.size * columns.size // 32
     blocks, splits = _plan(pool, rows.size, columns.size, groups * panels, work)
-    outs = np.empty((splits, out.size), x.dtype) if splits > 1 else totals.reshape((1, out.size))
+    outs = shares_of(out, splits)
     parts = min(part_count(pool, work), splits * blocks * groups * panels)
     shares, patches = (blocks, groups, panels, channels, stride), (x.ravel(), rows, columns)
     factor = b.ravel(), starts, step, group_step
     parallel(pool, _product_part, parts, (parts, shares, patches, factor, outs))
-    for split in range(splits if splits > 1 else 0):
-        for i in range(totals.size):
-            totals[u(i)] = outs[split, u(i)] + (totals[u(i)] if split else 0)
+    add_up(outs, out)

@@ -24,6 +24,15 @@ def aligned(size: int, like: Any) -> Any:
     return storage[skipped : skipped + size]
 
 
+@jit
+def steps(count: int, step: int) -> Any:
+    """The first `count` multiples of `step`."""
+    offsets = np.empty(count, np.int64)
+    for i in range(count):
+        offsets[i] = i * step
+    return offsets
+
+
 def _strips(code: Code, like: Any, width: Value) -> Iterator[tuple[Value, range]]:
     """Loop over strips that cover `width` columns: where each starts, and its vectors in it."""
     lanes, done = code.full_lanes(like), code.word(0)
