@@ -8,14 +8,14 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
+from jnd_kernels.dense.partial_sums import add_up, shares_of
 from jnd_kernels.native.lowlevel import jit
 from jnd_kernels.native.threads import parallel, part_count, share
 from jnd_kernels.native.vectors import Code, Strip, Value, Variable, staged
 
 # So many positions are done together, while their data is in the cache.
 _BLOCK = 64
+_AHEAD = 8
 
 
 def _reads(code: Code, table: Any, x: Any, i: Value) -> Iterator[tuple[Value, Value]]:
@@ -24,6 +24,11 @@ def _reads(code: Code, table: Any, x: Any, i: Value) -> Iterator[tuple[Value, Va
         position = table[i * table.shape[1] + k]
         with code.when(position < x.shape[0]):
             yield k, position * x.shape[1]
+
+
+def _prefetch(strip: Strip, table: Any, x: Any, i: Value) -> None:
+    """Ask for the last row of a later window. Earlier windows have read most of the others."""
+    strip.prefetch(x, table.peek((i + (_AHEAD + 1)) * table.shape[1] - 1) * x.shape[1])
 
 
 def _filled(strip: Strip, like: Any, value: float) -> list[Variable]:
@@ -64,6 +69,8 @@ def _weigh(code: Code, table: Any, x: Any, weights: Any, out: Any) -> None:
     for strip in code.strips(x):
         for i in code.range(0, table.shape[0]):
             totals = _filled(strip, x, 0)
+            _prefetch(strip, table, x, i)
+            strip.prefetch(out, (i + _AHEAD) * x.shape[1])
             for k, start in _reads(code, table, x, i):
                 _add_products(totals, strip.load(x, start), strip.load(weights, k * x.shape[1]))
             strip.store(out, i * x.shape[1], [total.value for total in totals])
@@ -112,13 +119,11 @@ def _correlate_part(part: int, parts: int, table: Any, x: Any, y: Any, sums: Any
 def weight_gradient(pool: int, table: Any, x: Any, y: Any, out: Any) -> None:
     """The gradient of `weighted_sums` for its weights, where `y` is the cotangent."""
     parts = part_count(pool, y.size * table.shape[1] // 16)
-    sums = np.zeros((parts, table.shape[1], x.shape[-1]), x.dtype)
+    sums = shares_of(out, parts).reshape((parts, table.shape[1], x.shape[-1]))
+    sums[...] = 0
     work = parts, table, _samples(x, x, -1), _samples(y, x, len(table)), sums
     parallel(pool, _correlate_part, parts, work)
-    shares, totals = sums.reshape((parts, out.size)), out.ravel()
-    for part in range(parts):
-        for i in range(totals.size):
-            totals[i] = shares[part, i] + (totals[i] if part else 0)
+    add_up(sums.reshape((parts, out.size)), out)
 
 
 def _search(code: Code, strip: Strip, table: Any, x: Any, i: Value) -> list[list[Value]]:

@@ -90,10 +90,16 @@ def _native_moments(x: jax.Array, *, axes: Axes) -> Moments:
     return Moments(origin, offset.astype(x.dtype), variance.astype(x.dtype))
 
 
+def _stored[T](statistics: T) -> T:
+    """Keep XLA from computing these again for each element of the data that they meet."""
+    stored: T = lax.optimization_barrier(statistics)
+    return stored
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def moments(x: jax.Array, axes: Axes) -> Moments:
     """The moments of `x` over `axes`."""
-    return _native_moments(x, axes=axes)
+    return _stored(_native_moments(x, axes=axes))
 
 
 @moments.defjvp
@@ -137,7 +143,8 @@ def standardized(
             (sums * gamma).sum(over, keepdims=True) / math.prod(x.shape[i] for i in over)
             for sums in (d_beta, d_gamma)
         )
-        dx = (dy * gamma - through_mean - found.centered(x) * (scale * through_variance)) * scale
+        shift, slope = _stored((through_mean, scale * through_variance))
+        dx = (dy * gamma - shift - found.centered(x) * slope) * scale
         others = tuple(i for i in range(x.ndim) if i != axis)
         return [dx, d_gamma.sum(others, keepdims=True), d_beta.sum(others, keepdims=True)]
 

@@ -1,31 +1,52 @@
 """The kernel for the two sums that batch normalization takes, forward and backward."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from jnd_kernels.native.lowlevel import jit, loop
+from jnd_kernels.native.lowlevel import jit
 from jnd_kernels.native.threads import parallel, part_count, share
+from jnd_kernels.native.vectors import CACHE_LINE, Code, Value, staged
 
-# Short rows are joined up to this length, so that the loop over one is worth vectorizing.
-_ROW_LENGTH = 256
+# Rows are joined to at least this length, and to a whole number of the widest vectors.
+_ROW_LENGTH, _LANES = 256, CACHE_LINE // 8
+# So many rows are added before their sums go back to memory.
+_ROWS = 4
 
 
-@loop
-def _add_row(u: Any, u0: Any, v: Any, v0: Any, plain: Any, weighted: Any) -> None:
-    for c in range(u.size):
-        term = np.float64(u[c]) - u0[c]
-        plain[c] += term
-        weighted[c] += term * (np.float64(v[c]) - v0[c])
+@staged
+def _add_rows(code: Code, u: Any, u0: Any, v: Any, v0: Any, plain: Any, weighted: Any) -> None:
+    """Add a block of `_ROWS` rows, or what there is of one."""
+    length = u0.size
+
+    def add(column: Value, starts: list[Value], lanes: int) -> None:
+        first, second, u_origin, v_origin = (
+            x.load(column, lanes) for x in (plain, weighted, u0, v0)
+        )
+        for start in starts:
+            term = code.to_float64(u.load(start, lanes)) - u_origin
+            first += term
+            second += term * (code.to_float64(v.load(start, lanes)) - v_origin)
+        plain[column], weighted[column] = first, second
+
+    for is_whole in code.either(u.size.equals(_ROWS * length)):
+        if is_whole:
+            for column in code.range(0, length, code.full_lanes(u0)):
+                add(column, [column + row * length for row in range(_ROWS)], code.full_lanes(u0))
+            continue
+        for start in code.range(0, u.size, length):
+            for column in code.range(0, code.minimum(u.size - start, length)):
+                add(column, [start + column], 1)
 
 
 @jit
 def _sum_part(part: int, parts: int, u: Any, v: Any, origins: Any, sums: Any) -> None:
-    length = origins.shape[1]
+    size = _ROWS * origins.shape[1]
     u0, v0, plain, weighted = origins[0], origins[1], sums[part, 0], sums[part, 1]
-    for row in range(*share(-(-u.size // length), part, parts)):
-        start, stop = row * length, (row + 1) * length
-        _add_row(u[start:stop], u0, v[start:stop], v0, plain, weighted)
+    for block in range(*share(-(-u.size // size), part, parts)):
+        start, stop = block * size, (block + 1) * size
+        _add_rows(u[start:stop], u0, v[start:stop], v0, plain, weighted)
 
 
 @jit
@@ -34,7 +55,8 @@ def channel_sums(pool: int, u: Any, u0: Any, v: Any, v0: Any, plain: Any, weight
     channels = u.shape[-1]
     if u.size != v.size or not u0.size == v0.size == plain.size == weighted.size == channels > 0:
         raise IndexError
-    length = -(-_ROW_LENGTH // channels) * channels
+    unit = channels * _LANES // math.gcd(channels, _LANES)
+    length = -(-_ROW_LENGTH // unit) * unit
     origins = np.empty((2, length))
     for c in range(length):
         origins[0, c], origins[1, c] = u0.flat[c % channels], v0.flat[c % channels]

@@ -256,6 +256,9 @@ class Code:
     def to_float(self, number: Value, like: Array) -> Value:
         return Value(self, self.builder.sitofp(number.ir, like.element))
 
+    def to_float64(self, x: Value) -> Value:
+        return Value(self, self.builder.fpext(x.ir, _vector(ir.DoubleType(), x.lanes)))
+
     def vector(self, lanes: Sequence[Value]) -> Value:
         """The vector of some scalars."""
         vector = ir.VectorType(lanes[0].ir.type, len(lanes))(None)
