@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import jax
+import numpy as np
 
 from jnd._base import unstable
 from jnd._base.memory import byte_size
@@ -84,6 +85,16 @@ def users(jaxpr: Jaxpr) -> dict[Any, list[tuple[unstable.JaxprEqn, int]]]:
 def makers(jaxpr: Jaxpr) -> dict[Any, unstable.JaxprEqn]:
     """The equation that gives each variable, for all but the inputs."""
     return {var: eqn for eqn in jaxpr.eqns for var in eqn.outvars}
+
+
+def filling(jaxpr: Jaxpr, atom: Any) -> unstable.Literal | None:
+    """The scalar constant that fills `atom`, if it is known to be one."""
+    while not isinstance(atom, unstable.Literal):
+        eqn = makers(jaxpr).get(atom)
+        if eqn is None or eqn.primitive.name not in ("broadcast_in_dim", "transpose"):
+            return None
+        atom = eqn.invars[0]
+    return None if np.ndim(atom.val) else atom
 
 
 def live_equations(
@@ -291,6 +302,12 @@ def weak_key(eqn: unstable.JaxprEqn) -> Any:
         return weakref.ref(value) if isinstance(value, unstable.Jaxpr) else value
 
     return eqn.primitive, weakly(tuple(eqn.params.items()))
+
+
+def retraced(jaxpr: Jaxpr, run: Callable[[list[Any]], list[Any]]) -> Jaxpr:
+    """The jaxpr of `run` on the inputs of `jaxpr`, without the work that nothing needs."""
+    traced, _ = trace(run, jaxpr.in_avals)
+    return pruned(traced, [True] * len(traced.outvars))
 
 
 def pruned(jaxpr: Jaxpr, wanted: Sequence[bool]) -> Jaxpr:

@@ -26,6 +26,7 @@ from jnd._checks.lifting import has_checks, lift_jaxpr
 from jnd._checks.values import Verdict
 from jnd._transforms.arguments import Call, Selection, merged, private_leaves
 from jnd._transforms.donation import Donation, Outcome
+from jnd._transforms.fusion import with_epilogues
 from jnd._transforms.in_place import undone
 from jnd._transforms.interrupts import uninterrupted
 from jnd._transforms.layout import channels_last
@@ -206,7 +207,7 @@ class Compiled[**P, R]:
 
     def _trace_whole(self, call: Call) -> tuple[Any, Outcome]:
         jaxpr, structure = jaxprs.trace(lambda: self._inner(*call[0], **call[1]))
-        results, verdict = self._lifted(channels_last(jaxpr), call)
+        results, verdict = self._lifted(_optimized(jaxpr), call)
         return structure.unflatten(results), Outcome(verdict, advised=_advised(jaxpr, results))
 
     def _trace_transformable(self, call: Call) -> tuple[Any, Outcome]:
@@ -253,7 +254,7 @@ class Compiled[**P, R]:
 
             # Unlike `traced.jaxpr`, this has no further inputs for a `jax.Ref` that is closed over.
             jaxpr, _ = jaxprs.trace(function, dynamic)
-            known[donated, restorable] = Donation(channels_last(jaxpr), donated, restorable)
+            known[donated, restorable] = Donation(_optimized(jaxpr), donated, restorable)
         return known[donated, restorable], inputs, jax.tree.structure(traced.out_info)
 
 
@@ -269,6 +270,11 @@ def _holders(tree: Any) -> list[Any]:
         for node in jax.tree.leaves(tree, is_array)
         for _ in jax.tree.leaves(node)
     ]
+
+
+def _optimized(jaxpr: jaxprs.Jaxpr) -> jaxprs.Jaxpr:
+    """What XLA cannot do for a network by itself."""
+    return with_epilogues(channels_last(jaxpr))
 
 
 def _advised(jaxpr: jaxprs.Jaxpr, results: list[Any]) -> jax.Array | None:

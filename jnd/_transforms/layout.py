@@ -16,17 +16,17 @@ from jax import lax
 from jnd._base import jaxprs, unstable, walker
 from jnd._base.jaxprs import Jaxpr
 from jnd._base.unstable import JaxprEqn
+from jnd_kernels.dense import convolution
 
 # A smaller array is transposed in the cache, in less time than this pass would add to compiling.
 _MIN_SIZE = 1 << 12
 
 
 def channels_last(jaxpr: Jaxpr) -> Jaxpr:
-    """An equal jaxpr with fewer transposes. It loses custom derivatives."""
-    if not _has_moves(jaxpr):
+    """An equal jaxpr with fewer transposes. Its calls are inlined, and lose their derivatives."""
+    if not _has_layers(jaxpr):
         return jaxpr
-    moved, _ = jaxprs.trace(lambda args: _Mover().run(jaxpr, args)[0], jaxpr.in_avals)
-    return jaxprs.pruned(moved, [True] * len(moved.outvars))
+    return jaxprs.retraced(jaxpr, lambda args: _Mover().run(jaxpr, args)[0])
 
 
 def _first(rank: int) -> tuple[int, ...]:
@@ -45,17 +45,20 @@ def _transposes(eqn: JaxprEqn, order: Callable[[int], tuple[int, ...]]) -> bool:
 
 
 def _moves_channels_first(eqn: JaxprEqn) -> bool:
-    result = _transposes(eqn, _first) and jaxprs.result_type(eqn)
-    return bool(result) and result.size >= _MIN_SIZE and result.sharding.mesh.empty
+    if not _transposes(eqn, _first):
+        return False
+    result = jaxprs.result_type(eqn)
+    return bool(result.size >= _MIN_SIZE and result.sharding.mesh.empty)
 
 
 @jaxprs.cached
-def _has_moves(jaxpr: Jaxpr) -> bool:
-    return any(map(_holds_moves, jaxpr.eqns))
+def _has_layers(jaxpr: Jaxpr) -> bool:
+    return any(map(_holds_layers, jaxpr.eqns))
 
 
-def _holds_moves(eqn: JaxprEqn) -> bool:
-    return _moves_channels_first(eqn) or any(map(_has_moves, jaxprs.bodies(eqn)))
+def _holds_layers(eqn: JaxprEqn) -> bool:
+    is_layer = _moves_channels_first(eqn) or convolution.native_layer(eqn) is not None
+    return is_layer or any(map(_has_layers, jaxprs.bodies(eqn)))
 
 
 class _Mover:
@@ -74,11 +77,10 @@ class _Mover:
             return [self._source(moved[0])]
         if _moves_channels_first(eqn):
             return [self._channels_first(inputs[0])]
-        if moved or _holds_moves(eqn):
-            if eqn.primitive.name in jaxprs.CUSTOM_CALLS:
-                return self.run(jaxprs.inner(eqn), inputs)[0]
-            if walker.can_rebuild(eqn):
-                return walker.rebuild(eqn, inputs, self.run)[0]
+        if eqn.primitive.name in jaxprs.CUSTOM_CALLS:
+            return self.run(jaxprs.inner(eqn), inputs)[0]
+        if eqn.primitive.name in jaxprs.CALLS or (walker.can_rebuild(eqn) and _holds_layers(eqn)):
+            return walker.rebuild(eqn, inputs, self.run)[0]
         params = jaxprs.for_permuted_axes(eqn, _last(moved[0].ndim)) if moved else None
         if params is None or not _gains(eqn, moved):
             return unstable.bind(eqn, inputs)
@@ -99,7 +101,7 @@ class _Mover:
 
 def _gains(eqn: JaxprEqn, moved: list[jax.Array]) -> bool:
     """A moved array that is only broadcast is not worth transposing the others for."""
-    types = [var.aval for var in eqn.invars]
+    types: list[Any] = [var.aval for var in eqn.invars]
     is_joined = eqn.primitive is lax.concatenate_p
     is_largest = max(x.size for x in moved) == max(x.size for x in types)
     return (is_joined or is_largest) and all(x.sharding.mesh.empty for x in types)

@@ -64,6 +64,12 @@ ad.primitive_jvps[_choice_p] = _jvp
 batching.primitive_batchers[_choice_p] = _batch
 
 
+def options_of(eqn: Any, general: Callable[..., Any]) -> dict[str, Any] | None:
+    """The keyword arguments, if a jaxpr equation is a call of `either` with that general form."""
+    is_call = eqn.primitive is _choice_p and eqn.params["general"].function is general
+    return dict(eqn.params["general"].options) if is_call else None
+
+
 def either[F: Callable[..., Any]](special: F, general: F, on: Callable[[Target], bool]) -> F:
     """`special` where it is compiled for a target that `on` accepts, and else `general`.
 

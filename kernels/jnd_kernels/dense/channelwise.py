@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -64,7 +65,7 @@ def suits_kernels(window: Window, shape: Sizes, *arrays: jax.Array) -> bool:
     )
 
 
-def run(kernel: str, shape: Sizes, table: jax.Array, *arrays: jax.Array) -> jax.Array:
+def run(kernel: str, shape: Sizes, table: jax.Array, *arrays: Any) -> jax.Array:
     """The result, of `shape`, of a function in `channelwise_kernel`."""
     name = f"jnd_kernels.dense.channelwise_kernel:{kernel}"
     result = jax.ShapeDtypeStruct(shape, arrays[0].dtype)

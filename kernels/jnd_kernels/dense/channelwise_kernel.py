@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from jnd_kernels.dense.epilogues_kernel import checked, finish
 from jnd_kernels.dense.partial_sums import add_up, shares_of
 from jnd_kernels.native.lowlevel import jit
 from jnd_kernels.native.threads import parallel, part_count, share
@@ -77,19 +78,22 @@ def _weigh(code: Code, table: Any, x: Any, weights: Any, out: Any) -> None:
 
 
 @jit
-def _weigh_part(part: int, parts: int, table: Any, x: Any, weights: Any, out: Any) -> None:
+def _weigh_part(
+    part: int, parts: int, table: Any, x: Any, weights: Any, then: Any, out: Any
+) -> None:
     for block in _blocks(part, parts, len(x), len(table)):
         n, start = _locate(block, len(table))
-        stop = start + _BLOCK
+        stop = min(start + _BLOCK, len(table))
         _weigh(table[start:stop], x[n], weights, out[n, start:stop])
+        finish(then, n * len(table) + start, stop - start, 0, out.shape[2])
 
 
 @jit
-def weighted_sums(pool: int, table: Any, x: Any, weights: Any, out: Any) -> None:
+def weighted_sums(pool: int, table: Any, x: Any, weights: Any, then: Any, out: Any) -> None:
     """The sum over each window of the data times `weights`, which has a row for each element."""
     parts = part_count(pool, out.size * table.shape[1] // 16)
     rows = weights.reshape((table.shape[1], x.shape[-1]))
-    work = parts, table, _samples(x, x, -1), rows, _samples(out, x, len(table))
+    work = parts, table, _samples(x, x, -1), rows, checked(then, out), _samples(out, x, len(table))
     parallel(pool, _weigh_part, parts, work)
 
 

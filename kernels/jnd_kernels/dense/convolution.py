@@ -18,8 +18,9 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jnd_kernels.choice import either
-from jnd_kernels.dense import channelwise, winograd
+from jnd_kernels.choice import either, options_of
+from jnd_kernels.dense import channelwise, epilogues, winograd
+from jnd_kernels.dense.epilogues import Epilogue
 from jnd_kernels.dense.transposing import transposed
 from jnd_kernels.dense.windows import (
     Phases,
@@ -86,14 +87,14 @@ def convolve(x: jax.Array, w: jax.Array, layer: Layer) -> jax.Array:
             _weight_gradient(x, cotangent, layer=layer),
         ]
 
-    return with_pullback(functools.partial(_forward, layer=layer), pullback, x, w)
+    return with_pullback(functools.partial(forward, layer=layer), pullback, x, w)
 
 
 def deconvolve(y: jax.Array, w: jax.Array, layer: Layer) -> jax.Array:
     """The transpose of `convolve`."""
 
     def pullback(cotangent: jax.Array, y: jax.Array, w: jax.Array) -> list[jax.Array]:
-        return [_forward(cotangent, w, layer=layer), _weight_gradient(cotangent, y, layer=layer)]
+        return [forward(cotangent, w, layer=layer), _weight_gradient(cotangent, y, layer=layer)]
 
     return with_pullback(functools.partial(_data_gradient, layer=layer), pullback, y, w)
 
@@ -176,7 +177,14 @@ _portable_data_gradient = _portable(_xla_data_gradient, _sliced_data_gradient)
 _portable_weight_gradient = _portable(_xla_weight_gradient, _sliced_weight_gradient)
 
 
-def _is_large(*arrays: jax.Array, layer: Layer) -> bool:
+def _finished_forward(
+    x: jax.Array, w: jax.Array, then: Epilogue | None, *, layer: Layer
+) -> jax.Array:
+    y = _portable_forward(x, w, layer=layer)
+    return y if then is None else then.applied(y)
+
+
+def _is_large(*arrays: Any, layer: Layer) -> bool:
     """Whether the kernel pays, and can address the data. It cannot be split between devices."""
     sizes = [
         s.padded(n) + s.span + 2 * s.stride
@@ -186,7 +194,7 @@ def _is_large(*arrays: jax.Array, layer: Layer) -> bool:
     return (
         math.prod(layer.positions) * math.prod(layer.weight) >= MIN_NATIVE_WORK
         and max(reach, math.prod(layer.weight)) < 2**31
-        and dispatch.are_filled_floats(*arrays)
+        and dispatch.are_filled_floats(*arrays[:2])
         and ((mesh := mesh_of(arrays)) is None or mesh.size == 1)
     )
 
@@ -216,25 +224,21 @@ def _block(channels: int) -> int:
     return math.gcd(channels, _LINE) if channels > _LINE else channels
 
 
-def _product(shape: Sizes, *operands: Any) -> jax.Array:
+def _product(shape: Sizes, *operands: Any, epilogue: Epilogue | None = None) -> jax.Array:
     """Run the kernel. Operands keep their axes: XLA is slow to compute into a reshaped array."""
     result = jax.ShapeDtypeStruct(shape, operands[0].dtype)
-    product: jax.Array = dispatch.call(
-        "jnd_kernels.dense.convolution_kernel:product", [result], *operands
-    )[0]
+    operands = *operands, epilogues.operands(epilogue, shape, result.dtype)
+    kernel = "jnd_kernels.dense.convolution_kernel:product"
+    product: jax.Array = dispatch.call(kernel, [result], *operands)[0]
     return product
 
 
-def _has_native_forward(*arrays: Any, layer: Layer) -> bool:
-    is_plain_product = kernel_size(layer.window) == layer.groups == 1
-    return not is_plain_product and _is_large(*arrays, layer=layer)
-
-
-@dispatch.replaces(_portable_forward, when=_has_native_forward)
-def _dense_forward(x: jax.Array, w: jax.Array, *, layer: Layer) -> jax.Array:
+@dispatch.replaces(_finished_forward, when=_is_large)
+def _dense_forward(x: jax.Array, w: jax.Array, then: Epilogue | None, *, layer: Layer) -> jax.Array:
+    shape = (*layer.positions, len(w))
     if winograd.suits(*layer, x.dtype):
-        return winograd.correlate(x, w, layer.window, (*layer.positions, len(w)))
-    (x, starts, elements), (filters, channels) = _patches(x, layer), w.shape[:2]
+        return winograd.correlate(x, w, layer.window, shape, epilogue=then)
+    (x, starts, elements), channels = _patches(x, layer), w.shape[1]
     size, block = len(elements), _block(channels)
     right = (
         w,
@@ -243,7 +247,7 @@ def _dense_forward(x: jax.Array, w: jax.Array, *, layer: Layer) -> jax.Array:
         w.size // layer.groups,
     )
     columns = _terms(elements, channels, 1, block)
-    return _product((*layer.positions, filters), x, starts, columns, right, layer.groups)
+    return _product(shape, x, starts, columns, right, layer.groups, epilogue=then)
 
 
 def _has_native_data_gradient(*arrays: Any, layer: Layer) -> bool:
@@ -281,20 +285,24 @@ def _dense_weight_gradient(x: jax.Array, y: jax.Array, *, layer: Layer) -> jax.A
     return transposed(lax.collapse(sums, 0, -2)).reshape(layer.weight)
 
 
-def _suits_depthwise_kernels(*arrays: jax.Array, layer: Layer) -> bool:
-    return channelwise.suits_kernels(layer.window, layer.data, *arrays)
+def _suits_depthwise_kernels(*arrays: Any, layer: Layer) -> bool:
+    return channelwise.suits_kernels(layer.window, layer.data, *arrays[:2])
 
 
-@dispatch.replaces(_portable_forward, when=_suits_depthwise_kernels)
-def _depthwise_forward(x: jax.Array, w: jax.Array, *, layer: Layer) -> jax.Array:
-    table = channelwise.inputs_read(layer.window, layer.data)
-    return channelwise.run("weighted_sums", (*layer.positions, len(w)), table, x, _by_tap(w))
+@dispatch.replaces(_finished_forward, when=_suits_depthwise_kernels)
+def _depthwise_forward(
+    x: jax.Array, w: jax.Array, then: Epilogue | None, *, layer: Layer
+) -> jax.Array:
+    table, shape = channelwise.inputs_read(layer.window, layer.data), (*layer.positions, len(w))
+    finishing = epilogues.operands(then, shape, x.dtype)
+    return channelwise.run("weighted_sums", shape, table, x, _by_tap(w), finishing)
 
 
 @dispatch.replaces(_portable_data_gradient, when=_suits_depthwise_kernels)
 def _depthwise_data_gradient(y: jax.Array, w: jax.Array, *, layer: Layer) -> jax.Array:
     table = channelwise.outputs_reached(layer.window, layer.data)
-    return channelwise.run("weighted_sums", layer.data, table, y, _by_tap(w))
+    nothing = epilogues.operands(None, layer.data, y.dtype)
+    return channelwise.run("weighted_sums", layer.data, table, y, _by_tap(w), nothing)
 
 
 @dispatch.replaces(_portable_weight_gradient, when=_suits_depthwise_kernels)
@@ -304,8 +312,15 @@ def _depthwise_weight_gradient(x: jax.Array, y: jax.Array, *, layer: Layer) -> j
     return sums.T.reshape(layer.weight)
 
 
-def _forward(x: jax.Array, w: jax.Array, *, layer: Layer) -> jax.Array:
-    return (_depthwise_forward if layer.is_depthwise else _dense_forward)(x, w, layer=layer)
+def forward(x: jax.Array, w: jax.Array, then: Epilogue | None = None, *, layer: Layer) -> jax.Array:
+    """`convolve` and `then` an epilogue, with the gradient that JAX derives."""
+    return (_depthwise_forward if layer.is_depthwise else _dense_forward)(x, w, then, layer=layer)
+
+
+def native_layer(eqn: Any) -> Layer | None:
+    """The layer, if a jaxpr equation is a `forward` that has a kernel and no epilogue yet."""
+    options = options_of(eqn, _finished_forward)
+    return options["layer"] if options and len(eqn.invars) == 2 else None
 
 
 def _data_gradient(y: jax.Array, w: jax.Array, *, layer: Layer) -> jax.Array:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jnd_kernels.dense.epilogues_kernel import checked, finish
 from jnd_kernels.dense.partial_sums import add_up, shares_of
 from jnd_kernels.dense.tiles import DEPTH, TILE_ROWS, WIDTH, aligned, multiply, pack
 from jnd_kernels.native.lowlevel import jit, loop
@@ -39,8 +40,13 @@ def _are_adjacent(rows: Any) -> bool:
 
 
 @loop
-def _block(patches: Any, right: Any, out: Any, stride: int, width: int, scratch: Any) -> None:
-    """Some rows and `width` columns of the product. The rows of `out` are `stride` apart."""
+def _block(
+    patches: Any, right: Any, out: Any, stride: int, width: int, scratch: Any, then: Any
+) -> None:
+    """Some rows and `width` columns of the product. The rows of `out` are `stride` apart.
+
+    `then` is the epilogue, and the row and column of the result at which `out` starts.
+    """
     (x, rows, columns), (panel, edge, tile, tile_rows, tile_columns) = patches, scratch
     (b, starts, step), rounds = right, -(-columns.size // DEPTH)
     for k in range(rounds):
@@ -54,10 +60,14 @@ def _block(patches: Any, right: Any, out: Any, stride: int, width: int, scratch:
                 _copy_tile(x, rows[top], some, tile)
                 factor = tile, tile_rows, tile_columns[: some.size]
             multiply(factor, panel, out[top * stride :], stride, width, k, edge)
+            if k == rounds - 1:
+                finish(then[0], then[1] + top, min(rows.size - top, TILE_ROWS), then[2], width)
 
 
 @jit
-def _product_part(part: int, parts: int, shares: Any, patches: Any, right: Any, outs: Any) -> None:
+def _product_part(
+    part: int, parts: int, shares: Any, patches: Any, right: Any, then: Any, outs: Any
+) -> None:
     (x, rows, columns), (blocks, groups, panels, channels, stride) = patches, shares
     b, starts, step, group_step = right
     filters, tiles = stride // groups, -(-rows.size // TILE_ROWS)
@@ -74,7 +84,8 @@ def _product_part(part: int, parts: int, shares: Any, patches: Any, right: Any, 
         own = x[group * channels :], rows[top * TILE_ROWS : bottom * TILE_ROWS], columns[first:last]
         factor = b[group * group_step + left * step :], starts[first:last], step
         target = outs[split][top * TILE_ROWS * stride + group * filters + left :]
-        _block(own, factor, target, stride, min(filters - left, WIDTH), scratch)
+        place = then, top * TILE_ROWS, group * filters + left
+        _block(own, factor, target, stride, min(filters - left, WIDTH), scratch, place)
 
 
 @loop
@@ -100,7 +111,9 @@ def _plan(pool: int, rows: int, columns: int, panels: int, work: int) -> tuple[i
 
 
 @jit
-def product(pool: int, x: Any, rows: Any, columns: Any, right: Any, groups: int, out: Any) -> None:
+def product(
+    pool: int, x: Any, rows: Any, columns: Any, right: Any, groups: int, then: Any, out: Any
+) -> None:
     """The patches times the matrix `right = (b, starts, step, group_step)`.
 
     Each group has its own share of the last axes of `x` and `out`, and starts `group_step` further
@@ -114,10 +127,11 @@ def product(pool: int, x: Any, rows: Any, columns: Any, right: Any, groups: int,
     if not fits or min(step, group_step, groups - 1) < 0 or last_x >= x.size or last_b >= b.size:
         raise IndexError
     panels, work = -(-(stride // groups) // WIDTH), out.size * columns.size // 32
-    blocks, splits = _plan(pool, rows.size, columns.size, groups * panels, work)
+    depth = 0 if then[0].size else columns.size  # An epilogue needs whole sums.
+    blocks, splits = _plan(pool, rows.size, depth, groups * panels, work)
     outs = shares_of(out, splits)
     parts = min(part_count(pool, work), splits * blocks * groups * panels)
     shares, patches = (blocks, groups, panels, channels, stride), (x.ravel(), rows, columns)
     factor = b.ravel(), starts, step, group_step
-    parallel(pool, _product_part, parts, (parts, shares, patches, factor, outs))
+    parallel(pool, _product_part, parts, (parts, shares, patches, factor, checked(then, out), outs))
     add_up(outs, out)

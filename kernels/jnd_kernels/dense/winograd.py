@@ -11,6 +11,7 @@ import math
 import jax
 import numpy as np
 
+from jnd_kernels.dense import epilogues
 from jnd_kernels.dense.channelwise import inputs_read
 from jnd_kernels.dense.windows import Sizes, Slide, Window, counts
 from jnd_kernels.native import dispatch
@@ -45,11 +46,18 @@ def _tables(margins: list[int], data: Sizes, result: Sizes) -> tuple[jax.Array, 
 
 
 def correlate(
-    x: jax.Array, w: jax.Array, window: Window, shape: Sizes, *, backward: bool = False
+    x: jax.Array,
+    w: jax.Array,
+    window: Window,
+    shape: Sizes,
+    *,
+    backward: bool = False,
+    epilogue: epilogues.Epilogue | None = None,
 ) -> jax.Array:
     """The convolution, or `backward` its transpose, whose result has `shape`."""
     margins = [2 - slide.before if backward else slide.before for slide in window]
-    operands = x, w, *_tables(margins, x.shape, shape), int(backward)
+    finishing = epilogues.operands(epilogue, shape, x.dtype)
+    operands = x, w, *_tables(margins, x.shape, shape), int(backward), finishing
     result = jax.ShapeDtypeStruct(shape, x.dtype)
     found: jax.Array = dispatch.call(f"{_KERNELS}:correlate", [result], *operands)[0]
     return found

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jnd_kernels.dense.epilogues_kernel import checked, finish
 from jnd_kernels.dense.partial_sums import add_up, shares_of
 from jnd_kernels.dense.tiles import DEPTH, TILE_ROWS, WIDTH, aligned, multiply, pack, steps
 from jnd_kernels.native.lowlevel import Function, jit, loop
@@ -110,8 +111,17 @@ def _patch_rows(operand: Any, i: int, channel: int) -> Any:
     return samples[i // len(table), channel:], table[i % len(table)], channels
 
 
+@loop
+def _finish_patch(then: Any, out: Any, i: int, left: int, width: int) -> None:
+    samples, table, filters = out
+    count = samples.shape[1] // filters
+    for position in table[i % len(table)]:
+        if position < count:
+            finish(then, i // len(table) * count + np.int64(position), 1, left, width)
+
+
 @jit
-def _correlate_task(terms: int, data: Any, weight: Any, out: Any, task: Any) -> Any:
+def _correlate_task(terms: int, data: Any, weight: Any, out: Any, then: Any, task: Any) -> Any:
     """Some patches, for `width` filters. It tells whether the results are finite."""
     (start, stop, left, width), (w, channel_step, filter_step, first_tap, tap_step) = task, weight
     channels, order = data[2], steps(max(DEPTH, _ALL_TERMS), 1)
@@ -148,6 +158,7 @@ def _correlate_task(terms: int, data: Any, weight: Any, out: Any, task: Any) -> 
         for i in range(count):
             source = m[i * m_stride :], order, m_step
             is_finite &= _to_output(terms, source, _patch_rows(out, first + i, left), width)
+            _finish_patch(then, out, first + i, left, width)
     return is_finite
 
 
@@ -159,11 +170,13 @@ def _span(total: int, part: int, parts: int) -> tuple[int, int]:
 
 
 @jit
-def _correlate_part(part: int, shares: int, panels: int, data: Any, weight: Any, out: Any) -> None:
+def _correlate_part(
+    part: int, shares: int, panels: int, data: Any, weight: Any, out: Any, then: Any
+) -> None:
     patches = share(len(data[0]) * len(data[1]), part // panels, shares)
     task = patches + _span(out[2], part % panels, panels)
     for terms in (_FEW_TERMS, _ALL_TERMS):
-        if _correlate_task(terms, data, weight, out, task):
+        if _correlate_task(terms, data, weight, out, then, task):
             return
 
 
@@ -187,7 +200,9 @@ def _share_count(pool: int, tasks: int, patches: int) -> int:
 
 
 @jit
-def correlate(pool: int, x: Any, w: Any, reads: Any, writes: Any, backward: int, y: Any) -> None:
+def correlate(
+    pool: int, x: Any, w: Any, reads: Any, writes: Any, backward: int, then: Any, y: Any
+) -> None:
     """The convolution of `x`, or `backward`, its transpose. `w` is (filter, channel, 3, 3)."""
     data, out = _operands(x, reads, y, writes)
     channels, filters = data[2], out[2]
@@ -197,7 +212,10 @@ def correlate(pool: int, x: Any, w: Any, reads: Any, writes: Any, backward: int,
     panels = -(-filters // WIDTH)
     shares = _share_count(pool, panels, len(x) * len(reads))
     parallel(
-        pool, _correlate_part, shares * panels, (shares, panels, data, (w.ravel(), *strides), out)
+        pool,
+        _correlate_part,
+        shares * panels,
+        (shares, panels, data, (w.ravel(), *strides), out, checked(then, y)),
     )
 
 
