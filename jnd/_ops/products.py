@@ -16,6 +16,7 @@ from jnd._base.shapes import at_least_1d, require_arrays, require_min_rank, requ
 from jnd._checks.dtypes import is_float, promote, widened
 from jnd._dispatch.operator import operator
 from jnd._ops.storage import stored_as
+from jnd_kernels.dense.linear import times
 from jnd_kernels.dtypes import sum_dtype
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ def _contract(x: jax.Array, y: jax.Array, axes: tuple[int, int], batch_rank: int
     if x.dtype == np.float32 and (x.ndim, y.ndim, axes[0]) == (2, 1, 1):
         # At full precision, XLA would multiply a matrix by a vector on one thread.
         return (x * y).sum(1)
+    if not batch_rank and (y.ndim, axes[0]) == (2, x.ndim - 1):
+        return times(x, y, transpose=axes[1] == 1).astype(x.dtype)
     dimensions = (((axes[0],), (axes[1],)), (batch, batch))
     return lax.dot_general(x, y, dimensions, preferred_element_type=sums).astype(x.dtype)
 

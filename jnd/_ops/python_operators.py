@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
+import numpy as np
 
 from jnd._base.core import ArrayLike, Axes, Operand, unwrap, wrap
 from jnd._base.errors import ArgumentError, DTypeError, ShapeError
@@ -14,6 +15,7 @@ from jnd._checks.values import require
 from jnd._dispatch.operator import internal_operator
 from jnd._ops.arithmetic import Formula, calculated, compare, nonzero_divisor, operands, raised
 from jnd._ops.reductions import reduce
+from jnd_kernels.dense.linear import times
 
 if TYPE_CHECKING:
     from jnd._array.ndarray import NDArray
@@ -158,4 +160,4 @@ def matmul(lhs: ArrayLike, rhs: ArrayLike) -> NDArray:
     if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-min(y.ndim, 2)]:
         raise ShapeError(f"the columns of lhs {x.shape} do not match the rows of rhs {y.shape}.")
     broadcast_shape(lhs=x.shape[:-2], rhs=y.shape[:-2])
-    return wrap(at_least_1d(x @ y))
+    return wrap(at_least_1d(times(x, y) if y.ndim == 2 and y.dtype == np.float32 else x @ y))

@@ -19,6 +19,7 @@ from jnd._checks.values import require
 from jnd._dispatch.operator import internal_operator, operator
 from jnd._ops.creation import evenly_spaced
 from jnd_kernels.dense.extremes import maximum, minimum
+from jnd_kernels.dtypes import index_dtype
 
 if TYPE_CHECKING:
     from jnd._array.ndarray import NDArray
@@ -142,4 +143,5 @@ def _counts(
 ) -> NDArray:
     x, bins = x.ravel(), edges.size - 1
     found = jnp.where((x >= edges[0]) & (x <= edges[-1]), find(x, edges), bins)
-    return wrap(jnp.zeros(bins, np.int64).at[found].add(1, mode="drop"))
+    counts = jnp.zeros(bins, index_dtype(x.size)).at[found].add(1, mode="drop")
+    return wrap(counts.astype(np.int64))

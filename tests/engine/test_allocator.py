@@ -1,8 +1,9 @@
-"""Freed memory is kept for the next step, within a bound, if the user asks for that."""
+"""Freed memory is kept for the next step, within a bound, and the rest comes in huge pages."""
 
 import json
 import os
 import platform
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ pytestmark = [
 
 PROGRAM = """
 import json, resource
-import jnd, numpy as np, psutil
+import jax, jnd, numpy as np, psutil
 
 def faults():
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -42,24 +43,50 @@ for _ in range(11):
 before = address_space()
 large, small = zip(*((np.empty(200 << 20, np.uint8), np.empty(1 << 20)) for _ in range(20)))
 del large
-print(json.dumps({"faults": sorted(counts)[5], "growth": address_space() - before}))
+growth = address_space() - before
+
+# Results that are dropped together, and leave glibc a large block to give back.
+x, eager = jnd.ones(3 << 20), []
+for _ in range(11):
+    before = faults()
+    results = jax.block_until_ready([x + i for i in range(3)])
+    del results
+    eager.append(faults() - before)
+print(json.dumps({"faults": sorted(counts)[5], "eager": sorted(eager)[5], "growth": growth}))
 """
 
 
 def measured(**settings):
     clean = {k: v for k, v in os.environ.items() if not k.startswith(("MALLOC_", "JND_KEEP"))}
     return json.loads(
-        subprocess.check_output([sys.executable, "-c", PROGRAM], env=clean | settings)
+        subprocess.check_output(
+            [sys.executable, "-c", PROGRAM], env=clean | {"JAX_PLATFORMS": "cpu"} | settings
+        )
     )
 
 
-def test_a_steady_step_takes_few_page_faults_and_large_arrays_are_given_back():
+def has_huge_pages():
+    setting = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    can_query = tuple(map(int, re.findall(r"\d+", platform.release())[:2])) >= (6, 11)
+    return can_query and setting.exists() and "[never]" not in setting.read_text()
+
+
+def test_with_one_arena_a_step_takes_few_page_faults_and_large_arrays_are_given_back():
     result = measured(JND_KEEP_MEMORY="1")
     assert result["faults"] < 1000
     assert result["growth"] < 1.1 * 2**30
 
 
-def test_by_default_the_allocator_is_left_alone():
+def test_by_default_results_and_temporaries_take_few_page_faults():
+    result = measured()
+    assert result["eager"] < 1000
+    assert result["growth"] < 2**28
+    # The step's temporaries fill over 20,000 small pages.
+    assert result["faults"] < 2000 or not has_huge_pages()
+
+
+@pytest.mark.parametrize("setting", [{"JND_KEEP_MEMORY": "0"}, {"MALLOC_TOP_PAD_": "131072"}])
+def test_the_allocator_can_be_left_alone(setting):
     if "[always]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
         pytest.skip("with huge pages everywhere, fresh memory takes few faults too")
-    assert measured()["faults"] > 10_000
+    assert measured(**setting)["eager"] > 3000

@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("on_cpu")]
 def with_gradients(layer):
     def run(*arrays):
         y, pull = jax.vjp(lambda *xs: jnp.asarray(layer(*xs)), *arrays)
-        return y, *pull(jnp.asarray(normal(*y.shape, seed=9)))
+        return y, *pull(jnp.asarray(normal(*y.shape, seed=9), y.dtype))
 
     return jax.jit(run)
 
@@ -36,7 +36,8 @@ def assert_like_twin(layer, arrays, kernels):
 @pytest.mark.parametrize(
     ("data", "weight", "options"),
     [
-        ((3, 37, 19, 23), (43, 37, 3, 3), {"pad": (1, 1)}),
+        ((3, 27, 19, 23), (43, 27, 3, 3), {"pad": (1, 1)}),
+        ((3, 67, 19, 23), (59, 67, 1, 1), {"stride": (1, 2), "pad": (1, 0)}),
         ((5, 3, 41, 43), (7, 3, 7, 7), {"stride": (2, 2), "pad": (3, 2)}),
         ((1, 130, 7, 9), (270, 65, 3, 3), {"num_group": 2, "dilate": (2, 1)}),
     ],
@@ -44,6 +45,64 @@ def assert_like_twin(layer, arrays, kernels):
 def test_convolution(data, weight, options):
     layer = functools.partial(jnd.Convolution, kernel=weight[2:], no_bias=True, **options)
     assert_like_twin(layer, [normal(*data), normal(*weight, seed=1)], ["product"])
+
+
+def plain_3x3(x, w, pad):
+    """The direct sum, in which an infinity stays one."""
+    x = jnp.pad(x, [(0, 0), (0, 0), *zip(pad, pad, strict=True)])
+    height, width = x.shape[2] - 2, x.shape[3] - 2
+    return sum(
+        jnp.einsum("nchw,fc->nfhw", x[:, :, i : i + height, j : j + width], w[:, :, i, j])
+        for i, j in np.ndindex(3, 3)
+    )
+
+
+@pytest.mark.parametrize(
+    ("data", "filters", "pad"),
+    [((3, 37, 19, 23), 43, (1, 1)), ((2, 270, 9, 12), 133, (0, 3)), ((70, 32, 4, 4), 32, (0, 0))],
+)
+def test_winograd_convolution(data, filters, pad):
+    arrays = normal(*data), normal(filters, data[1], 3, 3, seed=1)
+    layer = with_gradients(functools.partial(jnd.Convolution, kernel=(3, 3), no_bias=True, pad=pad))
+    assert "jnd_correlate_" in layer.lower(*arrays).as_text()
+    exact = with_gradients(lambda x, w: plain_3x3(x.astype(float), w.astype(float), pad))
+    for got, want in zip(layer(*arrays), exact(*arrays), strict=True):
+        assert_allclose(got, want, atol=2e-6 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan, 3e38])
+def test_winograd_convolution_confines_extreme_values(value):
+    x, w = normal(2, 32, 10, 10), normal(32, 32, 3, 3, seed=1) / 100
+    x[1, 5, 3, 4:6] = value
+    w[:, 5] = abs(w[:, 5])
+    layer = functools.partial(jnd.Convolution, kernel=(3, 3), no_bias=True, pad=(1, 1))
+    assert_allclose(layer(x, w).asnumpy(), plain_3x3(x, w, (1, 1)), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("layer", "weight"),
+    [
+        (functools.partial(jnd.FullyConnected, no_bias=True, flatten=False), (701, 650)),
+        (jnd.dot, (650, 701)),
+        (lambda x, w: jnd.identity(x) @ w, (650, 701)),
+    ],
+)
+def test_large_matrix_products(layer, weight):
+    assert_like_twin(layer, [normal(2, 301, 650), normal(*weight, seed=1)], ["product"])
+
+
+@pytest.mark.parametrize("shape", [(5, 211, 32), (300, 173)])
+def test_layer_norm(shape):
+    arrays = normal(*shape) + 3, normal(shape[-1]), normal(shape[-1], seed=1)
+    assert_like_twin(jnd.LayerNorm, arrays, ["normalize", "gradients"])
+
+
+def test_layer_norm_of_constant_and_offset_rows():
+    noise, ones = normal(400, 100), np.ones(100, np.float32)
+    for x in 0 * noise + 1.1e30, 4 * noise + 1e7, noise * 1e15:
+        centered = x - x.mean(1, float, keepdims=True) if np.ptp(x) else 0 * noise
+        want = centered / np.sqrt((centered**2).mean(1, keepdims=True) + 1e-5)
+        assert_allclose(jnd.LayerNorm(x, ones, 0 * ones).asnumpy(), want, atol=1e-5)
 
 
 @pytest.mark.parametrize(

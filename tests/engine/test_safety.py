@@ -92,8 +92,9 @@ def test_eight_threads_get_the_results_of_one():
 
 
 BOUNDS, PLAIN = {"NUMBA_BOUNDSCHECK": "1"}, {"NUMBA_CPU_NAME": "generic"}
-SOME = "(corrupt_structure and 19) or beside_large_ones or masked_scores"
+SOME = "(corrupt_structure and 19) or beside_large_ones or masked_scores or (one_kernel and 3-1)"
 ALL = f"{SOME} or corrupt or eight or widths or single or sum_terms or lookup or columns or twin"
+ALL += " or test_dense_kernels or test_network_passes"
 
 
 @pytest.mark.parametrize(
@@ -112,6 +113,7 @@ def test_with_other_compiler_settings(setting, chosen):
     files = [here / f"test_{name}.py" for name in ("safety", "products", "rows", "ranking")]
     files += [here / "test_lookups.py", here.parent / "ops" / "test_hard_numbers.py"]
     files.append(here.parent / "graph" / "test_messages.py")
+    files += [here / "test_dense_kernels.py", here.parent / "core" / "test_network_passes.py"]
     options = ["-qx", "-m", "not large", "-k", f"({chosen}) and not other_compiler_settings"]
     no_twins = ["-W", "error::jnd_kernels.native.dispatch.KernelWarning"]
     command = [sys.executable, "-m", "pytest", *options, *no_twins, *files]

@@ -15,6 +15,7 @@ from jnd._base.shapes import require_at_least, require_min_rank, require_rank, r
 from jnd._checks.dtypes import floating, widened
 from jnd._dispatch.operator import operator
 from jnd._ops.nn.inputs import along, as_rows, common_floats, optional_input
+from jnd_kernels.dense.linear import times
 
 if TYPE_CHECKING:
     from jnd._array.ndarray import NDArray
@@ -60,7 +61,7 @@ def FullyConnected(
     units = w.shape[0] if num_hidden is None else num_hidden
     reason = f"for num_hidden={units} and data {x.shape} with flatten={flatten}"
     require_shape(w, "weight", (units, rows.shape[-1]), reason)
-    y = product("...i,oi->...o", rows, w)
+    y = times(rows, w, transpose=True)
     if (b := optional_input(bias, "bias", not no_bias, "no_bias=False")) is not None:
         # A row-sparse bias is a column.
         y += along(b[:, 0] if b.shape == (units, 1) else b, "bias", y, y.ndim - 1)

@@ -21,6 +21,7 @@ from jnd._ops.nn.activations import dropped
 from jnd._ops.nn.inputs import common_floats, optional_input, require_between
 from jnd._ops.nn.sequence import optional_lengths, running
 from jnd_kernels.dense import extremes
+from jnd_kernels.dense.linear import times
 from jnd_kernels.dense.recurrence import all_states
 
 Mode = Literal["gru", "lstm", "rnn_relu", "rnn_tanh"]
@@ -134,7 +135,7 @@ class _Cell:
         def in_order(steps: jax.Array) -> jax.Array:
             return jnp.flip(steps, 0) if backward else steps
 
-        driven, bias = in_order(x) @ weights.input.T, weights.hidden_bias
+        driven, bias = times(in_order(x), weights.input, transpose=True), weights.hidden_bias
         if self.mode == "gru":  # Its reset gate scales the hidden bias alone.
             driven += weights.input_bias
         else:

@@ -201,4 +201,6 @@ def BilinearResize2D(
             return resampling.linear_at(np.linspace(0, old - 1, new))
         return resampling.linear(old, new)
 
-    return wrap(resampling.resampled(x, 2, size, kernel).astype(floating(data).dtype))
+    resampling.require_pixels(x.shape, 2)
+    y = resampling.resampled(jnp.moveaxis(x, 1, -1), 1, size, kernel)
+    return wrap(jnp.moveaxis(y, -1, 1).astype(floating(data).dtype))

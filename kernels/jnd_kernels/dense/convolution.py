@@ -68,6 +68,11 @@ class Layer(NamedTuple):
         return self.groups == self.data[-1] == self.weight[0] and is_small(self.window)
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether it is a plain matrix product at each position."""
+        return kernel_size(self.window) == self.groups == 1
+
+    @property
     def suits_slices(self) -> bool:
         """Whether a CPU is faster with slices of the data than with a convolution.
 
@@ -84,7 +89,7 @@ def convolve(x: jax.Array, w: jax.Array, layer: Layer) -> jax.Array:
     def pullback(cotangent: jax.Array, x: jax.Array, w: jax.Array) -> list[jax.Array]:
         return [
             _data_gradient(cotangent, w, layer=layer),
-            _weight_gradient(x, cotangent, layer=layer),
+            weight_gradient(x, cotangent, layer=layer),
         ]
 
     return with_pullback(functools.partial(forward, layer=layer), pullback, x, w)
@@ -94,7 +99,7 @@ def deconvolve(y: jax.Array, w: jax.Array, layer: Layer) -> jax.Array:
     """The transpose of `convolve`."""
 
     def pullback(cotangent: jax.Array, y: jax.Array, w: jax.Array) -> list[jax.Array]:
-        return [forward(cotangent, w, layer=layer), _weight_gradient(cotangent, y, layer=layer)]
+        return [forward(cotangent, w, layer=layer), weight_gradient(cotangent, y, layer=layer)]
 
     return with_pullback(functools.partial(_data_gradient, layer=layer), pullback, y, w)
 
@@ -167,6 +172,8 @@ def _portable(by_xla: Product, by_slices: Product) -> Product:
     by_platform = either(by_xla, by_slices, on=lambda target: target.platforms != ("cpu",))
 
     def portable(a: jax.Array, b: jax.Array, *, layer: Layer) -> jax.Array:
+        if layer.is_pointwise:
+            return by_slices(a, b, layer=layer)
         return (by_platform if layer.suits_slices else by_xla)(a, b, layer=layer)
 
     return portable
@@ -279,8 +286,12 @@ def _dense_weight_gradient(x: jax.Array, y: jax.Array, *, layer: Layer) -> jax.A
         return transposed(winograd.weight_gradient(x, y, layer.window)).reshape(layer.weight)
     x, starts, elements = _patches(x, layer)
     filters, channels, *kernel = layer.weight
+    places = filters * jnp.arange(len(starts), dtype=np.int32)
+    if layer.is_pointwise:  # With the factors swapped, the result needs no transpose.
+        rows, shape = jnp.arange(filters, dtype=np.int32), (*kernel, filters, channels)
+        return _product(shape, y, rows, places, (x, starts, 1, 0), 1).reshape(layer.weight)
     rows = _terms(elements, channels, 1, block=channels)
-    right = y, filters * jnp.arange(len(starts), dtype=np.int32), 1, filters // layer.groups
+    right = y, places, 1, filters // layer.groups
     sums = _product((*kernel, channels, filters), x, rows, starts, right, layer.groups)
     return transposed(lax.collapse(sums, 0, -2)).reshape(layer.weight)
 
@@ -328,6 +339,7 @@ def _data_gradient(y: jax.Array, w: jax.Array, *, layer: Layer) -> jax.Array:
     return gradient(y, w, layer=layer)
 
 
-def _weight_gradient(x: jax.Array, y: jax.Array, *, layer: Layer) -> jax.Array:
+def weight_gradient(x: jax.Array, y: jax.Array, *, layer: Layer) -> jax.Array:
+    """The gradient of `convolve` for its weight, where `y` is the cotangent."""
     gradient = _depthwise_weight_gradient if layer.is_depthwise else _dense_weight_gradient
     return gradient(x, y, layer=layer)

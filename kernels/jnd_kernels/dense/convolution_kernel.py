@@ -14,29 +14,36 @@ from jnd_kernels.dense.epilogues_kernel import checked, finish
 from jnd_kernels.dense.partial_sums import add_up, shares_of
 from jnd_kernels.dense.tiles import DEPTH, TILE_ROWS, WIDTH, aligned, multiply, pack
 from jnd_kernels.native.lowlevel import jit, loop
-from jnd_kernels.native.threads import parallel, part_count, share, thread_count
+from jnd_kernels.native.memory import AHEAD, LINE
+from jnd_kernels.native.threads import MIN_PART_WORK, parallel, part_count, share, thread_count
 from jnd_kernels.native.vectors import Code, staged
 
 # A panel is packed once for so many tiles at most, whose results stay in the second-level cache.
 _BLOCK_TILES = 96
-_MIN_BLOCK_TILES = 8
+_MIN_BLOCK_TILES = _COPIED_TILES = 8
 _TASKS_PER_THREAD = 4
 # A share of the columns must be this long to pay for a result of its own.
 _MIN_SPLIT_DEPTH = 4 * DEPTH
 
 
 @staged
-def _copy_tile(code: Code, x: Any, start: Any, columns: Any, tile: Any) -> None:
+def _copy_tiles(code: Code, x: Any, start: Any, count: Any, columns: Any, tiles: Any) -> None:
+    """Copy `count` tiles of adjacent rows, so that each is contiguous."""
     for j in code.range(0, columns.size):
-        tile.store(j * TILE_ROWS, x.load(start + columns[j], TILE_ROWS))
+        for line in range(0, _COPIED_TILES * TILE_ROWS + LINE, LINE):
+            x.prefetch(start + line + columns.peek(j + AHEAD))
+        for i in code.range(0, count):
+            row = x.load(start + i * TILE_ROWS + columns[j], TILE_ROWS)
+            tiles.store((i * DEPTH + j) * TILE_ROWS, row)
 
 
 @loop
-def _are_adjacent(rows: Any) -> bool:
+def _adjacent_tiles(rows: Any) -> int:
+    """How many of the first tiles have rows that follow each other in memory."""
     count = 0
-    for i in range(rows.size):
-        count += rows[i] == rows[0] + i
-    return count == TILE_ROWS
+    while count < min(rows.size, _COPIED_TILES * TILE_ROWS) and rows[count] == rows[0] + count:
+        count += 1
+    return count // TILE_ROWS
 
 
 @loop
@@ -47,18 +54,23 @@ def _block(
 
     `then` is the epilogue, and the row and column of the result at which `out` starts.
     """
-    (x, rows, columns), (panel, edge, tile, tile_rows, tile_columns) = patches, scratch
+    (x, rows, columns), (panel, edge, tiles, tile_rows, tile_columns) = patches, scratch
     (b, starts, step), rounds = right, -(-columns.size // DEPTH)
     for k in range(rounds):
         first, last = share(columns.size, k, rounds)
         some = columns[first:last]
         pack(b, starts[first:last], step, width, panel)
+        copied = used = 0
         for top in range(0, rows.size, TILE_ROWS):
             factor = x, rows[top : top + TILE_ROWS], some
-            if width > 32 and _are_adjacent(factor[1]):
+            if used == copied and width > 32:
                 # Each column lies in a cache line of its own, and these would evict each other.
-                _copy_tile(x, rows[top], some, tile)
-                factor = tile, tile_rows, tile_columns[: some.size]
+                copied, used = _adjacent_tiles(rows[top:]), 0
+                if copied:
+                    _copy_tiles(x, rows[top], copied, some, tiles)
+            if used < copied:
+                factor = tiles[used * DEPTH * TILE_ROWS :], tile_rows, tile_columns[: some.size]
+                used += 1
             multiply(factor, panel, out[top * stride :], stride, width, k, edge)
             if k == rounds - 1:
                 finish(then[0], then[1] + top, min(rows.size - top, TILE_ROWS), then[2], width)
@@ -75,7 +87,13 @@ def _product_part(
     for i in range(steps.size):
         steps[i] = i if i < TILE_ROWS else (i - TILE_ROWS) * TILE_ROWS
     panel, edge = aligned(DEPTH * WIDTH, x), aligned(TILE_ROWS * WIDTH, x)
-    scratch = (panel, edge, aligned(TILE_ROWS * DEPTH, x), steps[:TILE_ROWS], steps[TILE_ROWS:])
+    scratch = (
+        panel,
+        edge,
+        aligned(_COPIED_TILES * TILE_ROWS * DEPTH, x),
+        steps[:TILE_ROWS],
+        steps[TILE_ROWS:],
+    )
     for task in range(*share(len(outs) * blocks * groups * panels, part, parts)):
         split, block = divmod(task // panels // groups, blocks)
         group, left = task // panels % groups, task % panels * WIDTH
@@ -130,7 +148,8 @@ def product(
     depth = 0 if then[0].size else columns.size  # An epilogue needs whole sums.
     blocks, splits = _plan(pool, rows.size, depth, groups * panels, work)
     outs = shares_of(out, splits)
-    parts = min(part_count(pool, work), splits * blocks * groups * panels)
+    # Parts of one task or two would leave a thread idle at the end.
+    parts = min(max(work // MIN_PART_WORK, 1), splits * blocks * groups * panels)
     shares, patches = (blocks, groups, panels, channels, stride), (x.ravel(), rows, columns)
     factor = b.ravel(), starts, step, group_step
     parallel(pool, _product_part, parts, (parts, shares, patches, factor, checked(then, out), outs))

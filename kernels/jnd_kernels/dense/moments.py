@@ -1,7 +1,7 @@
 """Means and variances that do not cancel, and the normalization that is built on them.
 
 XLA stores a copy of the data for each sum. So the sums over all axes but the last, which batch
-normalization takes, run on a native kernel.
+normalization takes, run on a native kernel. So does layer normalization along the last axis.
 """
 
 from __future__ import annotations
@@ -24,6 +24,9 @@ from jnd_kernels.pullback import with_pullback
 type Axes = tuple[int, ...]
 
 MIN_NATIVE_SIZE = 1 << 15
+_ROW_KERNELS = "jnd_kernels.dense.row_norms_kernel"
+# These need some vectors in a row, and add it up in float32.
+_ROW_WIDTHS = range(32, 1 << 15)
 
 
 class Moments(NamedTuple):
@@ -64,11 +67,14 @@ def portable_moments(x: jax.Array, axes: Axes, devices: tuple[Any, ...] = ()) ->
     return Moments(origin, offset, average(jnp.square(shifted - offset)))
 
 
-def _suits_kernel(*arrays: Any, axes: Axes) -> bool:
+def _is_large(arrays: Any) -> bool:
     x = arrays[0]
-    is_by_channel = bool(axes) and axes == tuple(range(x.ndim - 1))
-    is_large = x.size >= MIN_NATIVE_SIZE and x.dtype == np.float32
-    return is_by_channel and is_large and not mesh_of(arrays)
+    return x.size >= MIN_NATIVE_SIZE and x.dtype == np.float32 and not mesh_of(arrays)
+
+
+def _suits_kernel(*arrays: Any, axes: Axes) -> bool:
+    is_by_channel = bool(axes) and axes == tuple(range(arrays[0].ndim - 1))
+    return is_by_channel and _is_large(arrays)
 
 
 def _channel_sums(u: jax.Array, u0: jax.Array, v: jax.Array, v0: jax.Array) -> Any:
@@ -124,28 +130,64 @@ def inverse_std(variance: jax.Array, eps: float) -> jax.Array:
     return 1 / jnp.sqrt(variance + eps)
 
 
+def _normalized(
+    x: jax.Array, gamma: jax.Array, beta: jax.Array, *, over: Axes, eps: float
+) -> jax.Array:
+    found = moments(x, over)
+    return found.centered(x) * inverse_std(found.variance, eps) * gamma + beta
+
+
+def _gradients(
+    dy: jax.Array, x: jax.Array, gamma: jax.Array, *, axis: int, over: Axes, eps: float
+) -> list[jax.Array]:
+    found = moments(x, over)
+    scale = inverse_std(found.variance, eps)
+    # All three gradients start from sums over the normalized axes on which gamma is constant.
+    d_beta, d_gamma = _gradient_sums(dy, x, found, axes=tuple(i for i in over if i != axis))
+    d_gamma *= scale
+    through_mean, through_variance = (
+        (sums * gamma).sum(over, keepdims=True) / math.prod(x.shape[i] for i in over)
+        for sums in (d_beta, d_gamma)
+    )
+    shift, slope = _stored((through_mean, scale * through_variance))
+    dx = (dy * gamma - shift - found.centered(x) * slope) * scale
+    others = tuple(i for i in range(x.ndim) if i != axis)
+    return [dx, d_gamma.sum(others, keepdims=True), d_beta.sum(others, keepdims=True)]
+
+
+def _suits_row_kernels(*arrays: jax.Array, over: Axes, **_: Any) -> bool:
+    x, factor = arrays[0], arrays[-1]
+    is_by_row = over == (x.ndim - 1,) and factor.size == factor.shape[-1] == x.shape[-1]
+    return is_by_row and x.shape[-1] in _ROW_WIDTHS and _is_large(arrays)
+
+
+@dispatch.replaces(_normalized, when=_suits_row_kernels)
+def _normalized_rows(
+    x: jax.Array, gamma: jax.Array, beta: jax.Array, *, over: Axes, eps: float
+) -> jax.Array:
+    operands = x, gamma, beta, jnp.full(1, eps, x.dtype)
+    result = jax.ShapeDtypeStruct(x.shape, x.dtype)
+    y: jax.Array = dispatch.call(f"{_ROW_KERNELS}:normalize", [result], *operands)[0]
+    return y
+
+
+@dispatch.replaces(_gradients, when=_suits_row_kernels)
+def _row_gradients(
+    dy: jax.Array, x: jax.Array, gamma: jax.Array, *, axis: int, over: Axes, eps: float
+) -> list[jax.Array]:
+    operands = dy, x, gamma, jnp.full(1, eps, x.dtype)
+    results = [jax.ShapeDtypeStruct(shape, x.dtype) for shape in (x.shape, (2, *gamma.shape))]
+    dx, factors = dispatch.call(f"{_ROW_KERNELS}:gradients", results, *operands)
+    return [dx, *factors]
+
+
 def standardized(
     x: jax.Array, gamma: jax.Array, beta: jax.Array, axis: int, over: Axes, eps: float
 ) -> jax.Array:
     """`x` normalized `over` some axes, times `gamma` plus `beta`, which lie along `axis`."""
 
-    def forward(x: jax.Array, gamma: jax.Array, beta: jax.Array) -> jax.Array:
-        found = moments(x, over)
-        return found.centered(x) * inverse_std(found.variance, eps) * gamma + beta
-
     def pullback(dy: jax.Array, x: jax.Array, gamma: jax.Array, _: jax.Array) -> list[jax.Array]:
-        found = moments(x, over)
-        scale = inverse_std(found.variance, eps)
-        # All three gradients start from sums over the normalized axes on which gamma is constant.
-        d_beta, d_gamma = _gradient_sums(dy, x, found, axes=tuple(i for i in over if i != axis))
-        d_gamma *= scale
-        through_mean, through_variance = (
-            (sums * gamma).sum(over, keepdims=True) / math.prod(x.shape[i] for i in over)
-            for sums in (d_beta, d_gamma)
-        )
-        shift, slope = _stored((through_mean, scale * through_variance))
-        dx = (dy * gamma - shift - found.centered(x) * slope) * scale
-        others = tuple(i for i in range(x.ndim) if i != axis)
-        return [dx, d_gamma.sum(others, keepdims=True), d_beta.sum(others, keepdims=True)]
+        return _row_gradients(dy, x, gamma, axis=axis, over=over, eps=eps)
 
+    forward = functools.partial(_normalized_rows, over=over, eps=eps)
     return with_pullback(forward, pullback, x, gamma, beta)

@@ -16,6 +16,7 @@ import numpy as np
 from jax import lax
 
 from jnd_kernels.dense.cells import CELLS, SAVED, Cell
+from jnd_kernels.dense.linear import outer_sum
 from jnd_kernels.meshes import mesh_of
 from jnd_kernels.native import dispatch
 from jnd_kernels.pullback import with_pullback
@@ -101,7 +102,7 @@ def _pullback(d_states: jax.Array, *arrays: jax.Array, cell: Cell) -> list[jax.A
     (states, saved), weight, live = _forward(*arrays, cell=cell), arrays[0], arrays[-1]
     d_start, slopes = _backward(weight, states, d_states, saved, live, cell=cell)
     d_recurrent, by_gate = slopes[..., : len(weight)], jnp.split(slopes, SAVED, -1)
-    d_weight = jnp.tensordot(d_recurrent, states[0, :-1], ((0, 1), (0, 1)))
+    d_weight = outer_sum(d_recurrent, states[0, :-1])
     chosen = [by_gate[i] for i in cell.driven_slopes]
     d_driven = slopes if len(chosen) == SAVED else jnp.concatenate(chosen, -1)
     d_bias = d_recurrent.sum((0, 1))

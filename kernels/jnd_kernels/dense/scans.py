@@ -10,7 +10,7 @@ from jax import lax
 
 from jnd_kernels.meshes import mesh_of
 from jnd_kernels.native import dispatch
-from jnd_kernels.precision import full_precision
+from jnd_kernels.pullback import with_pullback
 
 # From this size on, XLA's own scan is so slow that a faster one is worth compiling.
 MIN_NATIVE_SIZE = 1 << 16
@@ -39,16 +39,13 @@ def _native_running_sums(x: jax.Array, *, axis: int) -> jax.Array:
     return jnp.reshape(sums, x.shape)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def running_sums(x: jax.Array, axis: int) -> jax.Array:
     """The sum of each element and those before it along `axis`, which must not be negative."""
-    return _native_running_sums(x, axis=axis)
+    forward = functools.partial(_native_running_sums, axis=axis)
 
+    def pullback(cotangent: jax.Array, _: jax.Array) -> list[jax.Array]:
+        return [jnp.flip(forward(jnp.flip(cotangent, axis)), axis)]
 
-@running_sums.defjvp
-@full_precision()
-def _running_sums_jvp(
-    axis: int, primals: tuple[jax.Array], tangents: tuple[jax.Array]
-) -> tuple[jax.Array, jax.Array]:
-    # The tangent keeps its type. JAX transposes it later, when 64-bit mode may be off.
-    return running_sums(*primals, axis), _scanned(*tangents, axis)
+    return (
+        with_pullback(forward, pullback, x) if jnp.issubdtype(x.dtype, jnp.floating) else forward(x)
+    )

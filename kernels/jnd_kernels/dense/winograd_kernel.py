@@ -116,8 +116,8 @@ def _finish_patch(then: Any, out: Any, i: int, left: int, width: int) -> None:
     samples, table, filters = out
     count = samples.shape[1] // filters
     for position in table[i % len(table)]:
-        if position < count:
-            finish(then, i // len(table) * count + np.int64(position), 1, left, width)
+        if 0 <= position < count:
+            finish(then, i // len(table) * count + position, 1, left, width)
 
 
 @jit
