@@ -24,10 +24,11 @@ CALLS = ("jit", "closed_call", "core_call", "eval_jaxpr")
 CUSTOM_CALLS = ("custom_jvp_call", "custom_vjp_call")
 
 _ELEMENTWISE_NAMES = """
-    abs add add_any and ceil clamp convert_element_type copy cos div eq erf erfc exp exp2 expm1
-    floor ge gt integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow round
-    rsqrt select_n sign sin sqrt square stop_gradient sub tanh xor"""
-_ELEMENTWISE = frozenset(_ELEMENTWISE_NAMES.split())
+    abs add add_any and atan2 cbrt ceil clamp conj convert_element_type copy cos div eq erf erfc exp
+    exp2 expm1 floor ge gt integer_pow is_finite le log log1p logistic lt max min mul ne neg not or
+    pow real reduce_precision rem round rsqrt select_n sign sin sqrt square stop_gradient sub tanh
+    xor"""
+ELEMENTWISE = frozenset(_ELEMENTWISE_NAMES.split())
 _AXIS_PARAMETER = {"concatenate": "dimension", "split": "axis"}
 _PER_AXIS_PARAMETERS = {
     "pad": ("padding_config",),
@@ -169,7 +170,7 @@ def for_permuted_axes(eqn: unstable.JaxprEqn, order: Sequence[int]) -> dict[str,
     if name in _PER_AXIS_PARAMETERS:
         given = {key: eqn.params[key] for key in _PER_AXIS_PARAMETERS[name]}
         return {key: value and tuple(value[i] for i in order) for key, value in given.items()}
-    return {} if name in _ELEMENTWISE else None
+    return {} if name in ELEMENTWISE else None
 
 
 def result_type(eqn: unstable.JaxprEqn) -> Any:

@@ -36,8 +36,6 @@ class Outcome:
     copies: dict[int, jax.Array] | None = None
     # From the second: for (input, result), how to turn that result back into that input.
     logs: dict[tuple[int, int], in_place.UndoLog | None] | None = None
-    # What keeps the request for huge pages in the program.
-    advised: jax.Array | None = None
 
 
 class Donation:

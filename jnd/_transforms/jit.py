@@ -7,7 +7,6 @@ import functools
 import types
 import weakref
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, overload
 
 import jax
@@ -208,7 +207,7 @@ class Compiled[**P, R]:
     def _trace_whole(self, call: Call) -> tuple[Any, Outcome]:
         jaxpr, structure = jaxprs.trace(lambda: self._inner(*call[0], **call[1]))
         results, verdict = self._lifted(_optimized(jaxpr), call)
-        return structure.unflatten(results), Outcome(verdict, advised=_advised(jaxpr, results))
+        return structure.unflatten(_with_huge_pages(jaxpr, results)), Outcome(verdict)
 
     def _trace_transformable(self, call: Call) -> tuple[Any, Outcome]:
         """The whole function as it was written, since it may yet be differentiated."""
@@ -233,9 +232,7 @@ class Compiled[**P, R]:
             raise _ChecksFirst
         results, outcome = donation.second(inputs)
         _require_room(results, self._static.split(call)[1])
-        return structure.unflatten(results), replace(
-            outcome, advised=_advised(donation.work, results)
-        )
+        return structure.unflatten(_with_huge_pages(donation.work, results)), outcome
 
     def _donation(self, call: Call) -> tuple[Donation, list[Any], Any]:
         """The plan for this signature, the function's flat inputs, and its results' structure."""
@@ -277,14 +274,13 @@ def _optimized(jaxpr: jaxprs.Jaxpr) -> jaxprs.Jaxpr:
     return with_epilogues(channels_last(jaxpr))
 
 
-def _advised(jaxpr: jaxprs.Jaxpr, results: list[Any]) -> jax.Array | None:
+def _with_huge_pages(jaxpr: jaxprs.Jaxpr, results: list[Any]) -> list[Any]:
     """Ask for huge pages, if the temporaries of a program on a lone CPU device may need them."""
-    is_lone_cpu = jax.default_backend() == "cpu" and jax.device_count() == 1
-    if not is_lone_cpu or sum(jaxprs.made_bytes(jaxpr)) < workspace.MIN_BYTES:
-        return None
-    return workspace.use_huge_pages(
-        [x for x in results if isinstance(x, jax.Array) and not is_key(x)]
-    )
+    if jax.device_count() > 1 or sum(jaxprs.made_bytes(jaxpr)) < workspace.MIN_BYTES:
+        return results
+    arrays = {i: x for i, x in enumerate(results) if isinstance(x, jax.Array) and not is_key(x)}
+    passed = dict(zip(arrays, workspace.with_huge_pages([*arrays.values()]), strict=True))
+    return [passed.get(i, x) for i, x in enumerate(results)]
 
 
 def _require_room(results: Any, arguments: Any) -> None:

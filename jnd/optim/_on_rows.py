@@ -25,10 +25,6 @@ _KEEP_ZERO = frozenset(
     | {"tanh", "expm1", "log1p", "floor", "ceil", "round", "ne", "gt", "lt", "and", "or"}
     | {"convert_element_type", "reduce_precision", "copy", "stop_gradient", "real", "conj"}
 )
-_ELEMENTWISE = _KEEP_ZERO | frozenset(
-    {"div", "rem", "pow", "integer_pow", "rsqrt", "cbrt", "exp", "exp2", "log", "logistic"}
-    | {"sin", "cos", "atan2", "erf", "clamp", "select_n", "is_finite", "eq", "ge", "le", "not"}
-)
 _REDUCTIONS = ("reduce_sum", "reduce_or", "reduce_max", "reduce_min", "reduce_and", "reduce_prod")
 
 
@@ -117,7 +113,7 @@ def _apply(eqn: unstable.JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
         return _on_whole_arrays(eqn, inputs)
     if name in _REDUCTIONS:
         return [_reduced(eqn, first)]
-    if name in _ELEMENTWISE and _keeps_rows(eqn, inputs):
+    if name in jaxprs.ELEMENTWISE and _keeps_rows(eqn, inputs):
         return [_elementwise(eqn, inputs, first)]
     if name not in ("broadcast_in_dim", "reshape", "squeeze") or not _keeps_rows(eqn, inputs):
         first.selection.refuse(f"may need the other rows, in a step of {name!r}")

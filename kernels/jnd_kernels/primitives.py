@@ -28,6 +28,11 @@ class Target(NamedTuple):
     is_split: bool
 
 
+def _any_devices(count: int) -> tuple[Any, ...]:
+    """Up to `count` devices. The target's own may be absent, if it is only compiled for."""
+    return tuple(jax.devices(None if jax.device_count() >= count else "cpu")[:count])
+
+
 def lower_for_target(choose: Callable[[Target], Callable[..., Any]], ctx: Any, *args: Any) -> Any:
     """Lower the function that `choose` gives for the target of the lowering context `ctx`."""
     module = ctx.module_context
@@ -36,7 +41,7 @@ def lower_for_target(choose: Callable[[Target], Callable[..., Any]], ctx: Any, *
     count = 1 if isinstance(axes, mlir.SPMDAxisContext) else axes.num_devices
     meshes = [x.sharding.mesh for x in ctx.avals_in if x.sharding.mesh.size == count > 1]
     # An exported program cannot call back into Python, so XLA splits that one by itself.
-    devices = tuple(module.get_backend().devices()[:count]) if meshes and not is_exported else ()
+    devices = _any_devices(count) if meshes and not is_exported else ()
     if is_split := len(devices) == count:
         # JAX hands these to `custom_partitioning` only if it has seen that before lowering. The
         # devices merely stand for places in the mesh, so any will do.

@@ -39,11 +39,15 @@ def in_slabs[T](count: int, width: int, work: Callable[[jax.Array, T], T], state
     turns = -(-count // max(SLAB // width, 1))
     size = -(-count // turns)
     dtype = index_dtype(turns * size)
-    first = jnp.arange(size, dtype=dtype)
-    if turns == 1:
-        return work(first, state)
-    starts = size * jnp.arange(turns, dtype=dtype)
-    return lax.scan(lambda state, start: (work(start + first, state), None), state, starts)[0]
+
+    def turn(i: Any, state: T) -> T:
+        return work(i * size + jnp.arange(size, dtype=dtype), state)
+
+    return (
+        turn(0, state)
+        if turns == 1
+        else lax.fori_loop(dtype.type(0), dtype.type(turns), turn, state)
+    )
 
 
 def at(x: jax.Array, positions: jax.Array) -> jax.Array:

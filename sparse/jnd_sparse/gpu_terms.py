@@ -24,7 +24,9 @@ def update(
     """Put `step(rows, gradient, ids)` in place of the rows of `tables` that `terms` add to."""
     height, width = terms.shape
     places = positions(terms.ids.size)
-    keys, order = lax.sort_key_val(rows.sort_keys(terms.ids, terms.indptr, height), places)
+    keys = rows.sort_keys(terms.ids, terms.indptr, height)
+    # Padding needs no place. Made from the keys, the places share their launch.
+    keys, order = lax.sort_key_val(keys, jnp.where(keys < height, places, 0))
     is_last = keys != at(keys, places + 1)
     lasts = lax.cummin(jnp.where(is_last, places, len(keys) - 1), reverse=True)
     sources = order if terms.indptr is None else at(entry_rows(terms.indptr, len(keys)), order)

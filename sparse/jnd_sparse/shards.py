@@ -11,13 +11,13 @@ and "e" the batch. There are two routes:
 
 import math
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jnd_kernels import meshes
@@ -33,7 +33,7 @@ from jnd_sparse.terms import as_terms
 _TABLE_AND_BATCH: dict[str, Any] = {"uneven": "n", "covering": ("e", "n")}
 
 
-def _in_pieces(table: jax.Array, *batch: jax.Array) -> list[jax.Array]:
+def _in_pieces(table: Any, *batch: jax.Array) -> list[jax.Array]:
     """The arrays of a batch with a common first axis, so that the compiler splits them alike."""
     mesh = meshes.mesh_of(table, batch)
     count = math.gcd(mesh.size, *map(len, batch))
@@ -184,6 +184,53 @@ def sampled_matmul(
     return partitioned(local, operands, ["e"], "nwe", uneven="n")[0]
 
 
+class _SplitTerms:
+    """The terms of a gradient, as operands that the compiler splits like the batch."""
+
+    def __init__(self, terms: RowTerms, *tables: jax.Array) -> None:
+        values, ids = _in_pieces(tables, terms.values, terms.ids)
+        weights = None if terms.weights is None else terms.weights.reshape(ids.shape)
+        parts, self._structure = jax.tree.flatten((values, ids, terms.indptr, weights))
+        letters = [
+            "ejw",
+            "ei",
+            *["p"] * (terms.indptr is not None),
+            *["ei"] * (weights is not None),
+        ]
+        self.operands, self._height = list(zip(parts, letters, strict=True)), terms.shape[0]
+
+    def deliver[T](
+        self,
+        layout: Layout,
+        blocks: Sequence[jax.Array],
+        rows: int,
+        dtype: Any,
+        receive: Callable[[RowTerms, T], T],
+        state: T,
+    ) -> T:
+        """Fold `receive` over the terms of this device's own `rows`, by the route that moves less.
+
+        All the terms of a row arrive in one call. They are added up in `dtype` on the way.
+        """
+
+        def received(ids: Any, values: Any, state: T, indptr: Any = None, weights: Any = None) -> T:
+            return receive(RowTerms(values, ids, indptr, weights, (rows, values.shape[1])), state)
+
+        values, ids, indptr, weights = jax.tree.unflatten(self._structure, blocks)
+        values, ids, weights = jax.tree.map(_joined, (values, _within(ids, self._height), weights))
+        if not _exchange_moves_less(layout, len(ids), *values.shape):
+            values, ids, weights = exchange.gathered((values, ids, weights), layout["e"])
+            return received(_own(ids, layout["n"], rows), values, state, indptr, weights)
+        if indptr is not None:
+            spans, ids = _bag_entries(layout, ids, indptr, self._height)
+            values = spans.spread(values)
+        values = values.astype(dtype)
+        if weights is not None:
+            values *= weights.astype(dtype)[:, None]
+        routes = exchange.routes(ids, layout["n"], rows)
+        return routes.send(values, received, state, _replicas(layout))
+
+
 def update(
     whole: Callable[..., Any],
     tables: tuple[jax.Array, ...],
@@ -193,37 +240,34 @@ def update(
     rule: Any,
 ) -> Any:
     """The rule of a lazy update from `grad`, a matrix. It takes the route that the lookup took."""
-    terms, height = as_terms(grad), len(tables[0])
-    values, ids = _in_pieces(tables[0], terms.values, terms.ids)
-    weights = None if terms.weights is None else terms.weights.reshape(ids.shape)
-    parts, structure = jax.tree.flatten((values, ids, terms.indptr, weights))
-
-    def applied(
-        hyper: Any, ids: Any, values: Any, own: Any, indptr: Any = None, weights: Any = None
-    ) -> Any:
-        shape = len(own[0]), values.shape[1]
-        return whole(own, hyper, RowTerms(values, ids, indptr, weights, shape), rule=rule)
+    terms = _SplitTerms(as_terms(grad), tables[0])
 
     def local(layout: Layout, hyper: Any, *blocks: Any) -> Any:
-        own = blocks[: len(tables)]
-        values, ids, indptr, weights = jax.tree.unflatten(structure, blocks[len(tables) :])
-        values, ids, weights = jax.tree.map(_joined, (values, _within(ids, height), weights))
-        if not _exchange_moves_less(layout, len(ids), *values.shape):
-            values, ids, weights = exchange.gathered((values, ids, weights), layout["e"])
-            return applied(hyper, _own(ids, layout["n"], len(own[0])), values, own, indptr, weights)
-        if indptr is not None:
-            spans, ids = _bag_entries(layout, ids, indptr, height)
-            values = spans.spread(values)
-        values = values.astype(hyper.dtype)
-        if weights is not None:
-            values *= weights.astype(hyper.dtype)[:, None]
-        routes = exchange.routes(ids, layout["n"], len(own[0]))
-        return routes.send(values, partial(applied, hyper), own, _replicas(layout))
+        def applied(arrived: RowTerms, own: Any) -> Any:
+            return whole(own, hyper, arrived, rule=rule)
+
+        own, parts = blocks[: len(tables)], blocks[len(tables) :]
+        return terms.deliver(layout, parts, len(own[0]), hyper.dtype, applied, own)
 
     # A rule that takes the mean of a row needs all of it, as do rows that are not vectors.
     weight = "n" + _row_letters(tables[0])
     splittable = "nwe" if weight == "nw" and not rule.row_mean else "ne"
     letters = [weight, *["no" if rule.row_mean else weight] * rule.states]
-    of_parts = ["ejw", "ei", *["p"] * (terms.indptr is not None), *["ei"] * (weights is not None)]
-    operands = zip((hyper, *tables, *parts), ("h", *letters, *of_parts), strict=True)
-    return partitioned(local, list(operands), letters, splittable, **_TABLE_AND_BATCH)
+    operands = [(hyper, "h"), *zip(tables, letters, strict=True), *terms.operands]
+    return partitioned(local, operands, letters, splittable, **_TABLE_AND_BATCH)
+
+
+def sum_of_squares(whole: Callable[..., jax.Array], grad: RowTerms) -> Any:
+    """The rule of a matrix gradient's squared norm. The batch's devices share out the rows."""
+    terms = _SplitTerms(grad)
+
+    def local(layout: Layout, *parts: Any) -> list[jax.Array]:
+        def added(arrived: RowTerms, total: jax.Array) -> jax.Array:
+            return total + whole(arrived)
+
+        axes, zero = layout["e"], jnp.zeros(1, np.float64)
+        rows = -(-grad.shape[0] // (lax.axis_size(axes) if axes else 1))
+        total = terms.deliver(layout | {"n": axes}, parts, rows, grad.values.dtype, added, zero)
+        return [_summed(total, axes)]
+
+    return partitioned(local, terms.operands, ["t"], "e")[0][0]

@@ -5,6 +5,7 @@ import re
 
 import jax
 from jax.experimental import topologies
+from jaxlib._jax import hlo_module_cost_analysis
 
 # The SXM model with 80 GB, in the fields of XLA's `GpuDeviceInfoProto`.
 DEVICE = {
@@ -28,20 +29,34 @@ DEVICE = {
 
 
 @functools.cache
-def device():
+def devices(count=1):
     fields = " ".join(f"{name}: {value}" for name, value in DEVICE.items())
     config = f'platform_name: "CUDA" dnn_version_info {{ major: 9 }} gpu_device_info {{ {fields} }}'
     jax.devices()  # This loads the plug-in.
-    return topologies.get_topology_desc("", "cuda", target_config=config, topology="1x1x1").devices[
-        0
-    ]
+    found = topologies.get_topology_desc("", "cuda", target_config=config, topology=f"1x1x{count}")
+    return found.devices
 
 
-def programs(function, *args):
-    """The compiled programs that a call of a `jnd.jit` function would run there."""
-    place = jax.sharding.make_single_device_sharding(device())
-    types = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), args)
-    return function.lower(*types).compile().programs
+def programs(function, *args, count=1):
+    """The compiled programs that a call of a `jnd.jit` function would run on `count` devices.
+
+    Several devices split each array by rows.
+    """
+
+    def typed(x):
+        place = jax.sharding.make_single_device_sharding(devices()[0])
+        if count > 1:
+            mesh = jax.sharding.Mesh(devices(count), "x")
+            place = jax.NamedSharding(mesh, jax.P("x") if x.ndim else jax.P())
+        return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place)
+
+    return function.lower(*jax.tree.map(typed, args)).compile().programs
+
+
+def bytes_accessed(program):
+    """By XLA's cost model. With no GPU, `cost_analysis` gives nothing, so the CPU's client runs it."""
+    (module,) = program.runtime_executable().hlo_modules()
+    return hlo_module_cost_analysis(jax.devices("cpu")[0].client, module)["bytes accessed"]
 
 
 def launches(program):

@@ -41,8 +41,8 @@ def test_an_operator_and_its_gradient(case):
     require_fit_for_a_gpu(program)
 
 
-def training_step(net, *inputs):
-    """The programs of a lazy Adam step, with a line on their launches and memory."""
+def step_programs(net, *inputs, count=1):
+    """The programs of a lazy Adam step."""
     optimizer, key = jnd.optim.adam(), jax.random.key(0)
     params = jax.eval_shape(net.init, key, *inputs)
 
@@ -56,23 +56,59 @@ def training_step(net, *inputs):
         params, state = optimizer.update(params, grads, state)
         return params | statistics, state
 
-    programs = h100.programs(step, params, jax.eval_shape(optimizer.init, params), key, *inputs)
+    state = jax.eval_shape(optimizer.init, params)
+    programs = h100.programs(step, params, state, key, *inputs, count=count)
     for program in programs:
         require_fit_for_a_gpu(program)
-        assert h100.host_waits(program) == []
+    return programs
+
+
+def training_step(net, *inputs):
+    """The launches and the working memory of a step, which are printed too."""
+    programs = step_programs(net, *inputs)
+    assert not any(map(h100.host_waits, programs))
     launches = [len(h100.launches(program)) for program in programs]
     working = max(program.memory_analysis().temp_size_in_bytes for program in programs)
     print(f"\n{launches} launches, {working / 1e6:.0f} MB of work space")
     return sum(launches), working
 
 
-@pytest.mark.parametrize(("features", "bag"), [(1, 1), (26, 1), (100, 1), (26, 20), (100, 5)])
+ROWS, WIDTH, BATCH = 10**8, 16, 2048
+
+
+def tables(features, bag, rows=ROWS):
+    ids = {f"f{i}": jnd.zeros((BATCH, bag), dtype="int32") for i in range(features)}
+    return nn.Tables(dict.fromkeys(ids, rows // features), WIDTH), ids
+
+
+@pytest.mark.parametrize(
+    ("features", "bag"), [(1, 1), (26, 1), (100, 1), (26, 20), (100, 5), (300, 3)]
+)
 def test_a_step_through_tables(features, bag):
-    rows, width = 10**8 // features, 16
-    ids = {f"f{i}": jnd.zeros((2048, bag), dtype="int32") for i in range(features)}
-    launches, working = training_step(nn.Tables(dict.fromkeys(ids, rows), width), ids)
-    assert working < features * rows * width * 4 / 10
-    assert launches <= 31
+    launches, working = training_step(*tables(features, bag))
+    assert working < ROWS * WIDTH * 4 / 10
+    assert launches <= 30
+
+
+@pytest.mark.parametrize(("features", "bag"), [(26, 1), (100, 1), (100, 5)])
+def test_the_bytes_of_a_step_through_tables(features, bag):
+    """The model counts a whole table for each read or write, so two heights cancel that out."""
+    short, tall = (
+        sum(map(h100.bytes_accessed, step_programs(*tables(features, bag, rows))))
+        for rows in (26 * 10**6, 52 * 10**6)
+    )
+    # Each id is read, and its row is looked up. Then that and two states are read and written.
+    least = BATCH * features * bag * 4 * (1 + 7 * WIDTH)
+    print(f"\n{(2 * short - tall) / 1e6:.0f} MB, where {least / 1e6:.0f} MB are needed")
+    assert least < 2 * short - tall < 4 * least
+
+
+def test_a_step_through_a_table_on_four_devices():
+    checks, work = step_programs(*tables(4, 1), count=4)
+    assert "all-to-all" in work.as_text()
+    assert work.memory_analysis().temp_size_in_bytes < ROWS * WIDTH * 4 / 1000
+    # The loops over the rounds of the lookup and of the update.
+    assert (len(h100.host_waits(checks)), len(h100.host_waits(work))) == (0, 2)
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,12 @@ def test_traffic_falls_with_the_number_of_devices(read, kind):
     assert found == pytest.approx(wanted, abs=FEW_BYTES)
 
 
+def test_a_norm_sends_the_gradient_once_more():
+    found = step_bytes(*(("clipped", count, "auto") for count in (2, 8)))
+    wanted = [1.5 * by_exchange(4 * SAMPLES, count) for count in (2, 8)]
+    assert found == pytest.approx(wanted, abs=FEW_BYTES)
+
+
 def test_bags_take_the_route_that_moves_less():
     def by_gather(ids):
         return 8 * ids + 4 * SAMPLES * WIDTH * (1 + 1 / 8)

@@ -23,6 +23,7 @@ READS = {
     "Embedding": (jnd.Embedding, ids(4)),
     "Tables": (lambda x, w: TABLES.apply({"weight": w}, x), dict.fromkeys("abcd", ids())),
     "two lookups": (lambda x, w: w[x[0]][:, None] * w[x[1]], (ids(), ids(3))),
+    "clipped": (jnd.Embedding, ids(4)),
     "short bags": (jnd.sparse.embedding_bag, ids(2)),
     "long bags": (jnd.sparse.embedding_bag, ids(64)),
 }
@@ -34,6 +35,7 @@ def step_bytes(name, count, kind):
     @jnd.jit(donate_argnums=(0, 1))
     def step(table, state, x):
         grad = jnd.grad(lambda w: jnd.tanh(read(x, w)).sum(), stype="row_sparse")(table)
+        grad = jnd.optim.clip_by_global_norm(grad, 1) if name == "clipped" else grad
         return ADAM.update(table, grad, state)
 
     rows = jax.NamedSharding(devices, jax.P("x"))

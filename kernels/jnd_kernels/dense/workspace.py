@@ -7,23 +7,29 @@ each time, and the faults on its small pages can outlast the arithmetic.
 import sys
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jnd_kernels.dense import fences
 from jnd_kernels.native import dispatch
 
 MIN_BYTES = 32 << 20
 
 
-def _nothing(results: list[jax.Array]) -> jax.Array:
-    return jnp.zeros((), np.uint8)
+def _unchanged(results: list[jax.Array]) -> list[jax.Array]:
+    return results
 
 
-@dispatch.replaces(_nothing, when=lambda _: sys.platform == "linux", any_type=True)
-def use_huge_pages(results: list[jax.Array]) -> jax.Array:
-    """Ask for huge pages, as a program on one device starts. It must return this byte too."""
-    byte, kernels = jax.ShapeDtypeStruct((), np.uint8), "jnd_kernels.dense.workspace_kernel"
-    (temporary,) = dispatch.call(f"{kernels}:advise", [byte], MIN_BYTES)
-    # XLA would put a temporary in the memory of a result, unless both are in use at once.
-    done: jax.Array = dispatch.call(f"{kernels}:finish", [byte], after=[temporary, *results])[0]
-    return done
+def _is_linux(results: list[jax.Array]) -> bool:
+    return sys.platform == "linux" and any(x.size for x in results)
+
+
+@dispatch.replaces(_unchanged, when=_is_linux, any_type=True)
+def with_huge_pages(results: list[jax.Array]) -> list[jax.Array]:
+    """The results of a program on one device, which now asks for huge pages as it starts."""
+    byte, kernel = jax.ShapeDtypeStruct((), np.uint8), "jnd_kernels.dense.workspace_kernel:advise"
+    (temporary,) = dispatch.call(kernel, [byte], MIN_BYTES)
+    # XLA would drop the call if nothing waited for it. And it would put the temporary in the
+    # memory of a result, unless both are in use at once.
+    least = min((x for x in results if x.size), key=lambda x: x.size)
+    waited, _ = fences.native(least, temporary, after=[x for x in results if x is not least])
+    return [waited if x is least else x for x in results]

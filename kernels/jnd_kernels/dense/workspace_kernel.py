@@ -31,8 +31,3 @@ def advise(pool: int, min_bytes: int, temporary: Any) -> None:
     start, end = peek(query + _START), peek(query + _END)
     if end - start >= min_bytes:
         advise_huge_pages(start, end - start)
-
-
-@jit
-def finish(pool: int, done: Any) -> None:
-    done[()] = 0
