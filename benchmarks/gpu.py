@@ -144,7 +144,7 @@ def product_inputs(rows: int, width: int, transpose: bool) -> dict[str, Any]:
 
 def sized_cases(place: str, shrink: int = 1) -> Iterator[Case]:
     """The cases on the default device, which `place` names, with sizes divided by `shrink`."""
-    height, rows = 10**7 // shrink, 10**6 // shrink
+    height, rows, batch = 10**7 // shrink, 10**6 // shrink, max(4096 // shrink, 32)
 
     def steps(group: str, form: str, samples: int, peers: dict[str, Any]) -> Case:
         shape = 64, max(samples // shrink, 32), 32
@@ -156,9 +156,17 @@ def sized_cases(place: str, shrink: int = 1) -> Iterator[Case]:
     for count, bags in itertools.product((26, 100)[: 1 + (shrink == 1)], recommenders.BAGS[:2]):
         yield Case(
             f"{place}: nn.Tables with lazy Adam, {recommenders.BATCHES} steps",
-            f"{count} features, batch {(batch := max(4096 // shrink, 32))}, {bags}",
+            f"{count} features, batch {batch}, {bags}",
             functools.partial(recommenders.task, count, batch, bags),
             {"jnd": tables_with_jnd, "PyTorch": on_device(tables_with_torch)},
+            tolerance=2e-3,
+        )
+    for bags in recommenders.BAGS[:2]:
+        yield Case(
+            f"{place}: click model",
+            f"26 features, batch {batch}, {bags}",
+            functools.partial(recommenders.task, 26, batch, bags),
+            {"jnd": recommenders.with_jnd, "FBGEMM": on_device(recommenders.with_fbgemm)},
             tolerance=2e-3,
         )
     for samples in (1024, 16384):

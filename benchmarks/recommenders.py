@@ -139,6 +139,8 @@ def with_fbgemm(
     from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm
 
     place = fbgemm.EmbeddingLocation.HOST, fbgemm.ComputeDevice.CPU
+    if torch.get_default_device().type == "cuda":
+        place = fbgemm.EmbeddingLocation.DEVICE, fbgemm.ComputeDevice.CUDA
     tables = fbgemm.SplitTableBatchedEmbeddingBagsCodegen(
         [(size, WIDTH, *place) for size in sizes.values()],
         optimizer=fbgemm.OptimType.EXACT_ROWWISE_ADAGRAD,
@@ -166,7 +168,9 @@ def with_fbgemm(
         functional.binary_cross_entropy_with_logits(z, y, reduction="sum").backward()
         optimizer.step()
 
-    return Work(run, lambda _: first_change([x.numpy() for x in tables.split_embedding_weights()]))
+    return Work(
+        run, lambda _: first_change([x.numpy(force=True) for x in tables.split_embedding_weights()])
+    )
 
 
 def fresh_process(count: int, batch: int, bags: str, separate: bool) -> None:

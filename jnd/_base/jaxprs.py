@@ -305,10 +305,14 @@ def weak_key(eqn: unstable.JaxprEqn) -> Any:
     return eqn.primitive, weakly(tuple(eqn.params.items()))
 
 
-def retraced(jaxpr: Jaxpr, run: Callable[[list[Any]], list[Any]]) -> Jaxpr:
-    """The jaxpr of `run` on the inputs of `jaxpr`, without the work that nothing needs."""
-    traced, _ = trace(run, jaxpr.in_avals)
-    return pruned(traced, [True] * len(traced.outvars))
+def retraced(
+    jaxpr: Jaxpr,
+    run: Callable[[Jaxpr, list[Any]], list[Any]],
+    keep: Callable[[unstable.JaxprEqn], bool],
+) -> Jaxpr:
+    """The jaxpr of `run(jaxpr, inputs)`, with only its `live_equations`."""
+    traced, _ = trace(functools.partial(run, jaxpr), jaxpr.in_avals)
+    return traced.replace(eqns=live_equations(traced, keep))
 
 
 def pruned(jaxpr: Jaxpr, wanted: Sequence[bool]) -> Jaxpr:

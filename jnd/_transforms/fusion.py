@@ -48,8 +48,8 @@ class _Step(NamedTuple):
 type _Chain = list[tuple[str, _Step]]
 
 
-def with_epilogues(jaxpr: Jaxpr) -> Jaxpr:
-    """An equal jaxpr, up to rounding. The work to fuse must lie in no inner call."""
+def run(jaxpr: Jaxpr, args: list[Any]) -> list[Any]:
+    """Run `jaxpr` with epilogues. The work to fuse must lie in no inner call."""
     chains: dict[int, tuple[JaxprEqn, Layer, _Chain]] = {}
     taken: set[int] = set()
     for eqn in jaxpr.eqns:
@@ -71,7 +71,7 @@ def with_epilogues(jaxpr: Jaxpr) -> Jaxpr:
         x, w = (values[id(atom)] for atom in first.invars)
         return [convolution.forward(x, w, Epilogue(**parts), layer=layer)]
 
-    return jaxprs.retraced(jaxpr, lambda xs: jaxprs.evaluate(jaxpr, xs, rule)) if chains else jaxpr
+    return jaxprs.evaluate(jaxpr, args, rule)
 
 
 def _chain(jaxpr: Jaxpr, var: Any, taken: set[int]) -> _Chain:

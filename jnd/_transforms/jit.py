@@ -19,18 +19,15 @@ from jnd._base.errors import Error
 from jnd._base.forking import require_threads
 from jnd._base.padded import refill, without_padding
 from jnd._base.unstable import is_eager, is_staging
-from jnd._checks.dtypes import is_key
 from jnd._checks.explaining import reraise_explained
 from jnd._checks.lifting import has_checks, lift_jaxpr
 from jnd._checks.values import Verdict
 from jnd._transforms.arguments import Call, Selection, merged, private_leaves
 from jnd._transforms.donation import Donation, Outcome
-from jnd._transforms.fusion import with_epilogues
 from jnd._transforms.in_place import undone
 from jnd._transforms.interrupts import uninterrupted
-from jnd._transforms.layout import channels_last
 from jnd._transforms.lowered import Lowered
-from jnd_kernels.dense import workspace
+from jnd._transforms.tuning import optimized, with_huge_pages
 
 _DONATION = ("donate_argnums", "donate_argnames")
 
@@ -206,8 +203,8 @@ class Compiled[**P, R]:
 
     def _trace_whole(self, call: Call) -> tuple[Any, Outcome]:
         jaxpr, structure = jaxprs.trace(lambda: self._inner(*call[0], **call[1]))
-        results, verdict = self._lifted(_optimized(jaxpr), call)
-        return structure.unflatten(_with_huge_pages(jaxpr, results)), Outcome(verdict)
+        results, verdict = self._lifted(optimized(jaxpr), call)
+        return structure.unflatten(with_huge_pages(jaxpr, results)), Outcome(verdict)
 
     def _trace_transformable(self, call: Call) -> tuple[Any, Outcome]:
         """The whole function as it was written, since it may yet be differentiated."""
@@ -232,7 +229,7 @@ class Compiled[**P, R]:
             raise _ChecksFirst
         results, outcome = donation.second(inputs)
         _require_room(results, self._static.split(call)[1])
-        return structure.unflatten(_with_huge_pages(donation.work, results)), outcome
+        return structure.unflatten(with_huge_pages(donation.work, results)), outcome
 
     def _donation(self, call: Call) -> tuple[Donation, list[Any], Any]:
         """The plan for this signature, the function's flat inputs, and its results' structure."""
@@ -251,7 +248,7 @@ class Compiled[**P, R]:
 
             # Unlike `traced.jaxpr`, this has no further inputs for a `jax.Ref` that is closed over.
             jaxpr, _ = jaxprs.trace(function, dynamic)
-            known[donated, restorable] = Donation(_optimized(jaxpr), donated, restorable)
+            known[donated, restorable] = Donation(optimized(jaxpr), donated, restorable)
         return known[donated, restorable], inputs, jax.tree.structure(traced.out_info)
 
 
@@ -267,20 +264,6 @@ def _holders(tree: Any) -> list[Any]:
         for node in jax.tree.leaves(tree, is_array)
         for _ in jax.tree.leaves(node)
     ]
-
-
-def _optimized(jaxpr: jaxprs.Jaxpr) -> jaxprs.Jaxpr:
-    """What XLA cannot do for a network by itself."""
-    return with_epilogues(channels_last(jaxpr))
-
-
-def _with_huge_pages(jaxpr: jaxprs.Jaxpr, results: list[Any]) -> list[Any]:
-    """Ask for huge pages, if the temporaries of a program on a lone CPU device may need them."""
-    if jax.device_count() > 1 or sum(jaxprs.made_bytes(jaxpr)) < workspace.MIN_BYTES:
-        return results
-    arrays = {i: x for i, x in enumerate(results) if isinstance(x, jax.Array) and not is_key(x)}
-    passed = dict(zip(arrays, workspace.with_huge_pages([*arrays.values()]), strict=True))
-    return [passed.get(i, x) for i, x in enumerate(results)]
 
 
 def _require_room(results: Any, arguments: Any) -> None:

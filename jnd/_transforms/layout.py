@@ -22,11 +22,9 @@ from jnd_kernels.dense import convolution
 _MIN_SIZE = 1 << 12
 
 
-def channels_last(jaxpr: Jaxpr) -> Jaxpr:
-    """An equal jaxpr with fewer transposes. Its calls are inlined, and lose their derivatives."""
-    if not _has_layers(jaxpr):
-        return jaxpr
-    return jaxprs.retraced(jaxpr, lambda args: _Mover().run(jaxpr, args)[0])
+def run(jaxpr: Jaxpr, args: list[Any]) -> list[Any]:
+    """Run `jaxpr` with fewer transposes. Its calls are inlined, and lose their derivatives."""
+    return jaxprs.evaluate(jaxpr, args, _Mover().equation)
 
 
 def _first(rank: int) -> tuple[int, ...]:
@@ -52,40 +50,43 @@ def _moves_channels_first(eqn: JaxprEqn) -> bool:
 
 
 @jaxprs.cached
-def _has_layers(jaxpr: Jaxpr) -> bool:
+def has_layers(jaxpr: Jaxpr) -> bool:
+    """Whether `jaxpr` moves a feature map or convolves one, at any depth."""
     return any(map(_holds_layers, jaxpr.eqns))
 
 
 def _holds_layers(eqn: JaxprEqn) -> bool:
     is_layer = _moves_channels_first(eqn) or convolution.native_layer(eqn) is not None
-    return is_layer or any(map(_has_layers, jaxprs.bodies(eqn)))
+    return is_layer or any(map(has_layers, jaxprs.bodies(eqn)))
 
 
 class _Mover:
-    """Runs a jaxpr, and remembers the channels-last source of each array that has one."""
+    """Runs equations, and remembers the channels-last source of each array that has one."""
 
     def __init__(self) -> None:
         # Holding each array keeps its id from being reused.
         self._sources: dict[int, tuple[Any, jax.Array]] = {}
 
-    def run(self, jaxpr: Jaxpr, args: list[Any], feed: None = None) -> walker.Rebuilt:
-        return jaxprs.evaluate(jaxpr, args, self._equation), None
-
-    def _equation(self, eqn: JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
+    def equation(self, eqn: JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
         moved = [x for x in inputs if id(x) in self._sources]
         if moved and _transposes(eqn, _last):
             return [self._source(moved[0])]
         if _moves_channels_first(eqn):
             return [self._channels_first(inputs[0])]
         if eqn.primitive.name in jaxprs.CUSTOM_CALLS:
-            return self.run(jaxprs.inner(eqn), inputs)[0]
-        if eqn.primitive.name in jaxprs.CALLS or (walker.can_rebuild(eqn) and _holds_layers(eqn)):
-            return walker.rebuild(eqn, inputs, self.run)[0]
+            return self._inlined(jaxprs.inner(eqn), inputs)[0]
+        if eqn.primitive.name in jaxprs.CALLS:
+            return walker.rebuild(eqn, inputs, self._inlined)[0]
+        if walker.can_rebuild(eqn) and _holds_layers(eqn):
+            return walker.rebuild(eqn, inputs, lambda body, xs, _: (run(body, xs), None))[0]
         params = jaxprs.for_permuted_axes(eqn, _last(moved[0].ndim)) if moved else None
         if params is None or not _gains(eqn, moved):
             return unstable.bind(eqn, inputs)
         results = unstable.bind(eqn, list(map(self._source, inputs)), **params)
         return list(map(self._channels_first, results))
+
+    def _inlined(self, jaxpr: Jaxpr, args: list[Any], feed: None = None) -> walker.Rebuilt:
+        return jaxprs.evaluate(jaxpr, args, self.equation), None
 
     def _source(self, x: Any) -> Any:
         if id(x) in self._sources:

@@ -32,7 +32,7 @@ def _terms_squares(x: RowTerms) -> jax.Array:
         return sum_of_squares(rows.sum_terms(x))
     # An update groups the same terms, and XLA does that only once.
     groups = rows.group(x, x.values.dtype)
-    return _product_squares(groups.matrix, groups.count, x.values)  # type: ignore[no-any-return]
+    return _product_squares(groups.matrix, groups.count, x.values)
 
 
 _split_terms_squares = partitioning.splitting(_terms_squares, shards.sum_of_squares)

@@ -115,3 +115,20 @@ def test_a_compiled_network_keeps_its_own_gradients():
     got, want = jnd.grad(jnd.jit(network))(x), jnd.grad(network)(x)
     assert want.abs().max() > 0
     assert_allclose(got.asnumpy(), want.asnumpy(), atol=1e-4)
+
+
+@pytest.mark.parametrize("donated", [(), 0])
+def test_a_network_keeps_its_effects_and_a_check_that_nothing_uses(donated):
+    seen = []
+
+    def network(x, ids):
+        jnd.take(VECTOR, ids)
+        jax.debug.callback(seen.append, jnp.asarray(ids))
+        return jnd.relu(convolved(x))
+
+    compiled = jnd.jit(network, donate_argnums=donated)
+    compiled(jnd.array(MAPS), jnd.array([1])).wait_to_read()
+    jax.effects_barrier()
+    assert seen == [1]
+    with pytest.raises(jnd.BoundsError, match="is 99"):
+        compiled(jnd.array(MAPS), jnd.array([99]))

@@ -54,7 +54,7 @@ def programs(function, *args, count=1):
 
 
 def bytes_accessed(program):
-    """By XLA's cost model. With no GPU, `cost_analysis` gives nothing, so the CPU's client runs it."""
+    """By XLA's cost model. With no GPU, only the CPU's client can run that."""
     (module,) = program.runtime_executable().hlo_modules()
     return hlo_module_cost_analysis(jax.devices("cpu")[0].client, module)["bytes accessed"]
 
