@@ -10,6 +10,8 @@ import scipy.sparse
 
 _IDLE_PROBE_SECONDS = 0.002
 _IDLE_PROBES = 250
+# A longer call is not worth repeating just to warm up.
+_LONG_CALL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Runner:
             run()
             stop = time.perf_counter()
             times.append(stop - start)
-            if stop > end:
+            if stop > end and (len(times) > 1 or times[0] > _LONG_CALL_SECONDS):
                 break
         _wait_until_idle()
         # The first call wakes the threads and refills the caches that another contender emptied.

@@ -229,7 +229,8 @@ class Compiled[**P, R]:
             raise _ChecksFirst
         results, outcome = donation.second(inputs)
         _require_room(results, self._static.split(call)[1])
-        return structure.unflatten(with_huge_pages(donation.work, results)), outcome
+        results = with_huge_pages(donation.work, results, self._donated.split(call)[0])
+        return structure.unflatten(results), outcome
 
     def _donation(self, call: Call) -> tuple[Donation, list[Any], Any]:
         """The plan for this signature, the function's flat inputs, and its results' structure."""

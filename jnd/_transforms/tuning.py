@@ -8,6 +8,7 @@ import jax
 
 from jnd._base import jaxprs
 from jnd._base.jaxprs import Jaxpr
+from jnd._base.memory import byte_size
 from jnd._base.unstable import JaxprEqn
 from jnd._checks.dtypes import is_key
 from jnd._checks.lifting import checks_in
@@ -29,9 +30,14 @@ def _must_run(eqn: JaxprEqn) -> bool:
     return bool(eqn.effects) or checks_in(eqn)
 
 
-def with_huge_pages(jaxpr: Jaxpr, results: list[Any]) -> list[Any]:
-    """Ask for huge pages, if the temporaries of a program on a lone device may need them."""
-    if jax.device_count() > 1 or sum(jaxprs.made_bytes(jaxpr)) < workspace.MIN_BYTES:
+def with_huge_pages(jaxpr: Jaxpr, results: list[Any], donated: Any = ()) -> list[Any]:
+    """Ask for huge pages, if the temporaries of a program on a lone device may need them.
+
+    An array of the size of a `donated` one is most likely that array, changed in place.
+    """
+    reused = set(map(byte_size, jax.tree.leaves(donated)))
+    temporaries = sum(size for size in jaxprs.made_bytes(jaxpr) if size not in reused)
+    if jax.device_count() > 1 or temporaries < workspace.MIN_BYTES:
         return results
     arrays = {i: x for i, x in enumerate(results) if isinstance(x, jax.Array) and not is_key(x)}
     passed = dict(zip(arrays, workspace.with_huge_pages([*arrays.values()]), strict=True))
