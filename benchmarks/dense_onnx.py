@@ -57,5 +57,8 @@ def inference(prefix, x):
         helper.make_graph(nodes, "model", [data], [scores], weights),
         opset_imports=[helper.make_opsetid("", 17)],
     )
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    settings = onnxruntime.SessionOptions()
+    # Its threads would go on spinning through the next contender's turn.
+    settings.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), settings)
     return lambda: session.run(None, {"data": x})[0]

@@ -2,7 +2,9 @@
 
 A patch of 4 x 4 inputs gives 2 x 2 outputs. Row `i` of `reads` and of `writes` lists their
 positions in a sample, and one outside it is skipped. Patches and filters are each transformed into
-*terms*. Equal terms meet in a matrix product, and a last transform gives the result.
+*terms*. Equal terms meet in a matrix product, and a last transform gives the result. As in the
+literature, `u` holds the terms of the filters, `v` those of the data and `m` their products. `z`
+holds those of a cotangent.
 
 The transforms subtract, so they would turn an infinity into NaN. A task whose result is not finite
 therefore runs again, with transforms that only copy.
@@ -128,8 +130,9 @@ def _correlate_task(terms: int, data: Any, weight: Any, out: Any, then: Any, tas
     rounds, v_step, m_step = -(-channels // DEPTH), _spaced(channels), _spaced(width)
     panel = _spaced(-(-channels // rounds) * m_step)
     v_stride, m_stride = _spaced(terms * v_step), _spaced(terms * m_step)
+    # Until the filters are transformed, their taps lie where `v` and `m` will.
     u_size, v_size = rounds * terms * panel, _BLOCK * v_stride
-    memory = aligned(u_size + max(v_size + (_BLOCK + TILE_ROWS) * m_stride, _TAPS * panel), w)
+    memory = aligned(u_size + max(v_size + _BLOCK * m_stride, _TAPS * panel), w)
     u, v, m = memory[:u_size], memory[u_size:], memory[u_size + v_size :]
     edge, rows, is_finite = aligned(TILE_ROWS * WIDTH, w), steps(TILE_ROWS, v_stride), 1
     for r in range(rounds):
@@ -147,12 +150,9 @@ def _correlate_task(terms: int, data: Any, weight: Any, out: Any, then: Any, tas
         for k in range(terms):
             for r in range(rounds):
                 top, bottom = share(channels, r, rounds)
+                columns = order[: bottom - top]
                 for i in range(0, count, TILE_ROWS):
-                    tile = (
-                        v[i * v_stride + k * v_step + top :],
-                        rows[: count - i],
-                        order[: bottom - top],
-                    )
+                    tile = v[i * v_stride + k * v_step + top :], rows[: count - i], columns
                     sums = m[i * m_stride + k * m_step :]
                     multiply(tile, u[(r * terms + k) * panel :], sums, m_stride, width, r, edge)
         for i in range(count):
@@ -185,11 +185,8 @@ def _operands(x: Any, reads: Any, y: Any, writes: Any) -> Any:
     fits = reads.shape == (len(writes), 16) and writes.shape[1] == 4 and len(x) == len(y)
     if not (fits and min(x.shape[-1], y.shape[-1]) >= LINE and min(x.size, y.size, reads.size) > 0):
         raise IndexError
-    return (x.reshape((len(x), -1)), reads, x.shape[-1]), (
-        y.reshape((len(y), -1)),
-        writes,
-        y.shape[-1],
-    )
+    data = x.reshape((len(x), -1)), reads, x.shape[-1]
+    return data, (y.reshape((len(y), -1)), writes, y.shape[-1])
 
 
 @jit
@@ -211,12 +208,8 @@ def correlate(
     strides = (filters * _TAPS, _TAPS, 8, -1) if backward else (_TAPS, channels * _TAPS, 0, 1)
     panels = -(-filters // WIDTH)
     shares = _share_count(pool, panels, len(x) * len(reads))
-    parallel(
-        pool,
-        _correlate_part,
-        shares * panels,
-        (shares, panels, data, (w.ravel(), *strides), out, checked(then, y)),
-    )
+    work = shares, panels, data, (w.ravel(), *strides), out, checked(then, y)
+    parallel(pool, _correlate_part, shares * panels, work)
 
 
 @jit
@@ -233,12 +226,10 @@ def _gradient_task(terms: int, data: Any, cotangent: Any, out: Any, task: Any) -
     for first in range(start, stop, _GRADIENT_BLOCK):
         count = min(stop - first, _GRADIENT_BLOCK)
         for i in range(count):
-            patch = first + i
-            _from_data(
-                terms, _patch_rows(data, patch, top), (v[i * v_stride :], order, v_step), height
-            )
+            target = v[i * v_stride :], order, v_step
+            _from_data(terms, _patch_rows(data, first + i, top), target, height)
             target = z[i * z_stride :], order, z_step
-            _from_output(terms, _patch_rows(cotangent, patch, left), target, width)
+            _from_output(terms, _patch_rows(cotangent, first + i, left), target, width)
         for k in range(terms):
             pack(z[k * z_step :], starts[:count], 1, width, panel)
             for c in range(0, height, TILE_ROWS):
@@ -273,7 +264,6 @@ def weight_gradient(pool: int, x: Any, y: Any, reads: Any, writes: Any, out: Any
     blocks, panels = -(-data[2] // _GRADIENT_CHANNELS), -(-cotangent[2] // WIDTH)
     splits = _share_count(pool, blocks * panels, len(x) * len(reads))
     outs = shares_of(out, splits)
-    parallel(
-        pool, _gradient_part, splits * blocks * panels, (blocks, panels, data, cotangent, outs)
-    )
+    work = blocks, panels, data, cotangent, outs
+    parallel(pool, _gradient_part, splits * blocks * panels, work)
     add_up(outs, out)
