@@ -1,7 +1,7 @@
 """Huge pages for the temporaries of a program on a CPU.
 
 XLA gets them from `malloc` as one block, in every call. glibc maps a block of over 32 MiB afresh
-each time, and the faults on its small pages can outlast the arithmetic.
+each time. Any kernel with a large result asks for huge pages for it, but a program may have none.
 """
 
 import sys
@@ -27,7 +27,7 @@ def _is_linux(results: list[jax.Array]) -> bool:
 def with_huge_pages(results: list[jax.Array]) -> list[jax.Array]:
     """The results of a program on one device, which now asks for huge pages as it starts."""
     byte, kernel = jax.ShapeDtypeStruct((), np.uint8), "jnd_kernels.dense.workspace_kernel:advise"
-    (temporary,) = dispatch.call(kernel, [byte], MIN_BYTES)
+    (temporary,) = dispatch.call(kernel, [byte])
     # XLA would drop the call if nothing waited for it. And it would put the temporary in the
     # memory of a result, unless both are in use at once.
     least = min((x for x in results if x.size), key=lambda x: x.size)

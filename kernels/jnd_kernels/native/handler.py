@@ -23,7 +23,7 @@ from jnd_kernels.native.lowlevel import (
     pointer_at,
     poke,
 )
-from jnd_kernels.native.memory import use_huge_pages
+from jnd_kernels.native.pages import use_huge_pages
 
 
 def _kind(spec: Any) -> Any:

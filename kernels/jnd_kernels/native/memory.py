@@ -1,9 +1,7 @@
-"""Moving, prefetching and preparing memory inside a kernel."""
+"""Moving and prefetching memory inside a kernel."""
 
-import mmap
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -18,25 +16,6 @@ from jnd_kernels.native.lowlevel import (
 
 AHEAD = 16  # steps between asking for a cache line and using it
 LINE = 16  # 32-bit elements in a cache line
-_MADV_HUGEPAGE = getattr(mmap, "MADV_HUGEPAGE", 0)
-_HUGE_BYTES = 4 << 20
-_PAGE_BYTES = mmap.PAGESIZE
-_madvise = types.ExternalFunction("madvise", types.int32(types.int64, types.int64, types.int32))
-
-
-@loop
-def advise_huge_pages(start: int, size: int) -> None:
-    """Ask for huge pages where `size` bytes from `start` have no page yet."""
-    if _MADV_HUGEPAGE:
-        skipped = -start % _PAGE_BYTES
-        _madvise(start + skipped, size - skipped, _MADV_HUGEPAGE)
-
-
-@loop
-def use_huge_pages(array: Any) -> None:
-    """Prepare fresh memory for being filled. Faults on small pages can cost more than the work."""
-    if array.nbytes >= _HUGE_BYTES:
-        advise_huge_pages(np.int64(array.ctypes.data), array.nbytes)
 
 
 def _element(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:

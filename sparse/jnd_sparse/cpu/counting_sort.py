@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from jnd_kernels.native.lowlevel import inlined, jit, loop, u
-from jnd_kernels.native.memory import AHEAD, prefetch, use_huge_pages
+from jnd_kernels.native.memory import AHEAD, prefetch
+from jnd_kernels.native.pages import use_huge_pages
 from jnd_kernels.native.threads import parallel, part_count, share, thread_count
 from jnd_sparse.cpu.spans import clamp, clear_padding
 

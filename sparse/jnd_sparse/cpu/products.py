@@ -9,7 +9,7 @@ import numpy as np
 
 from jnd_kernels.native.floats import as_floats
 from jnd_kernels.native.lowlevel import Function, jit, loop, u
-from jnd_kernels.native.memory import use_huge_pages
+from jnd_kernels.native.pages import use_huge_pages
 from jnd_kernels.native.threads import parallel, part_count, share, thread_count
 from jnd_kernels.native.vectors import Array, Code, Strip, Value, Variable, staged
 from jnd_sparse.cpu.blocks import BLOCK, block_of, each_row, pick_owned, prefetch_row, room

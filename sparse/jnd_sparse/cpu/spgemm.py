@@ -10,7 +10,8 @@ import numpy as np
 
 from jnd_kernels.native.bits import lowest_bit
 from jnd_kernels.native.lowlevel import fetch_add, jit, loop, on_stack, u
-from jnd_kernels.native.memory import move, use_huge_pages
+from jnd_kernels.native.memory import move
+from jnd_kernels.native.pages import use_huge_pages
 from jnd_kernels.native.threads import parallel, part_count, thread_count
 from jnd_sparse.cpu.spans import clear_padding, lay_out, look_ahead, picked_span, span
 
