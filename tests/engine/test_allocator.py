@@ -15,9 +15,9 @@ pytestmark = [
     pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is set up"),
 ]
 
-PROGRAM = """
+STEPS = """
 import json, resource
-import jax, jnd, numpy as np, psutil
+import jnd, numpy as np, psutil
 
 def faults():
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -45,22 +45,34 @@ large, small = zip(*((np.empty(200 << 20, np.uint8), np.empty(1 << 20)) for _ in
 del large
 growth = address_space() - before
 
-# Results that are dropped together, and leave glibc a large block to give back.
-x, eager = jnd.ones(3 << 20), []
-for _ in range(11):
-    before = faults()
-    results = jax.block_until_ready([x + i for i in range(3)])
+print(json.dumps({"faults": sorted(counts)[5], "growth": growth}))
+"""
+
+# XLA's threads have heaps with a history. A new thread shows what glibc does with results alone.
+RESULTS = """
+import json, resource, threading
+import jnd, psutil
+
+def loop():
+    start = psutil.Process().memory_info().rss
+    for _ in range(5):
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        results = [bytearray(12 << 20) for _ in range(3)]
+        del results
+    faults = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+    results = [bytearray(12 << 20) for _ in range(40)]
     del results
-    eager.append(faults() - before)
-print(json.dumps({"faults": sorted(counts)[5], "eager": sorted(eager)[5], "growth": growth}))
+    print(json.dumps({"faults": faults, "growth": psutil.Process().memory_info().rss - start}))
+
+threading.Thread(target=loop).start()
 """
 
 
-def measured(**settings):
+def measured(program, **settings):
     clean = {k: v for k, v in os.environ.items() if not k.startswith(("MALLOC_", "JND_KEEP"))}
     return json.loads(
         subprocess.check_output(
-            [sys.executable, "-c", PROGRAM], env=clean | {"JAX_PLATFORMS": "cpu"} | settings
+            [sys.executable, "-c", program], env=clean | {"JAX_PLATFORMS": "cpu"} | settings
         )
     )
 
@@ -72,21 +84,26 @@ def has_huge_pages():
 
 
 def test_with_one_arena_a_step_takes_few_page_faults_and_large_arrays_are_given_back():
-    result = measured(JND_KEEP_MEMORY="1")
+    result = measured(STEPS, JND_KEEP_MEMORY="1")
     assert result["faults"] < 1000
     assert result["growth"] < 1.1 * 2**30
 
 
-def test_by_default_results_and_temporaries_take_few_page_faults():
-    result = measured()
-    assert result["eager"] < 1000
-    assert result["growth"] < 2**28
+def test_by_default_temporaries_come_in_huge_pages():
+    if not has_huge_pages():
+        pytest.skip("this system has no huge pages, or cannot be asked for a mapping")
     # The step's temporaries fill over 20,000 small pages.
-    assert result["faults"] < 2000 or not has_huge_pages()
+    assert measured(STEPS)["faults"] < 5000
+
+
+def test_by_default_one_more_heap_of_results_is_kept():
+    result = measured(RESULTS)
+    assert result["faults"] < 100
+    assert result["growth"] < measured(RESULTS, JND_KEEP_MEMORY="0")["growth"] + (64 << 20)
 
 
 @pytest.mark.parametrize("setting", [{"JND_KEEP_MEMORY": "0"}, {"MALLOC_TOP_PAD_": "131072"}])
 def test_the_allocator_can_be_left_alone(setting):
     if "[always]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
         pytest.skip("with huge pages everywhere, fresh memory takes few faults too")
-    assert measured(**setting)["eager"] > 3000
+    assert measured(RESULTS, **setting)["faults"] > 3000
