@@ -44,8 +44,9 @@ def running_sums(x: jax.Array, axis: int) -> jax.Array:
     forward = functools.partial(_native_running_sums, axis=axis)
 
     def pullback(cotangent: jax.Array, _: jax.Array) -> list[jax.Array]:
+        if x.size < MIN_NATIVE_SIZE:  # For these, JAX 0.11's compiler can abort on the form below.
+            return [lax.cumsum(cotangent, axis, reverse=True)]
         return [jnp.flip(forward(jnp.flip(cotangent, axis)), axis)]
 
-    return (
-        with_pullback(forward, pullback, x) if jnp.issubdtype(x.dtype, jnp.floating) else forward(x)
-    )
+    is_float = jnp.issubdtype(x.dtype, jnp.floating)
+    return with_pullback(forward, pullback, x) if is_float else forward(x)
