@@ -25,6 +25,11 @@ def checks_in(eqn: JaxprEqn) -> bool:
     return eqn.primitive is check_p or any(map(has_checks, jaxprs.bodies(eqn)))
 
 
+def must_run(eqn: JaxprEqn) -> bool:
+    """Whether `eqn` counts even if nothing uses its results: it has an effect, or a check."""
+    return bool(eqn.effects) or checks_in(eqn)
+
+
 @jaxprs.cached
 def has_checks(jaxpr: Jaxpr) -> bool:
     """Whether `jaxpr` holds a check at any depth."""

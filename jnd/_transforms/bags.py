@@ -21,7 +21,7 @@ import numpy as np
 from jnd._base import jaxprs, unstable
 from jnd._base.jaxprs import Jaxpr
 from jnd._base.unstable import JaxprEqn
-from jnd._checks.lifting import checks_in
+from jnd._checks.lifting import must_run
 from jnd_kernels.dtypes import index_dtype
 from jnd_kernels.precision import full_precision
 from jnd_sparse import lookups, products, rows
@@ -65,7 +65,7 @@ def _retraced(jaxpr: Jaxpr, rule: jaxprs.Rule) -> Jaxpr:
 
 
 def _live_equations(jaxpr: Jaxpr) -> list[JaxprEqn]:
-    return jaxprs.live_equations(jaxpr, keep=lambda eqn: bool(eqn.effects or checks_in(eqn)))
+    return jaxprs.live_equations(jaxpr, keep=must_run)
 
 
 def _opening(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:

@@ -9,9 +9,8 @@ import jax
 from jnd._base import jaxprs
 from jnd._base.jaxprs import Jaxpr
 from jnd._base.memory import byte_size
-from jnd._base.unstable import JaxprEqn
 from jnd._checks.dtypes import is_key
-from jnd._checks.lifting import checks_in
+from jnd._checks.lifting import must_run
 from jnd._transforms import fusion, layout
 from jnd_kernels.dense import workspace
 
@@ -21,13 +20,8 @@ def optimized(jaxpr: Jaxpr) -> Jaxpr:
     if not layout.has_layers(jaxpr):
         return jaxpr
     for run in (layout.run, fusion.run):
-        jaxpr = jaxprs.retraced(jaxpr, run, keep=_must_run)
+        jaxpr = jaxprs.retraced(jaxpr, run, keep=must_run)
     return jaxpr
-
-
-def _must_run(eqn: JaxprEqn) -> bool:
-    """A check counts even if nothing uses what it has checked."""
-    return bool(eqn.effects) or checks_in(eqn)
 
 
 def with_huge_pages(jaxpr: Jaxpr, results: list[Any], donated: Any = ()) -> list[Any]:
